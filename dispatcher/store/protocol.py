@@ -72,6 +72,11 @@ class Check:
     key: Key
     expected: str | None
 
+    @classmethod
+    def as_read(cls, key: Key, item: Item | None) -> "Check":
+        """That the item is still as it was read, or still absent."""
+        return cls(key, item.version if item else None)
+
 
 @dataclass(frozen=True, slots=True)
 class Add:

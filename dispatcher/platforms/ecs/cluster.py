@@ -21,12 +21,12 @@ RESEND_WITHIN = timedelta(seconds=5)
 SEARCHED_AT_MOST = 1000
 """Of running tasks, and of stopped ones, so that a search cannot use up ECS's rate for reads."""
 SEARCH_LIFE = timedelta(seconds=1)
+SUBMISSIONS_SEARCHED = 100
+"""A run with an idempotency key numbers its submissions from a random start.
+A task with a much lower number is that of a deleted run which had the same key."""
 
 TaskKeys = Mapping[str, LaunchKey | None]
 """By ARN, each task's key, or None if the task is someone else's."""
-SUBMISSIONS_SEARCHED = 100
-"""A run with an idempotency key numbers its submissions from a random start, in the millions.
-A task with a much lower number is that of a deleted run which had the same key."""
 
 
 class Cluster:

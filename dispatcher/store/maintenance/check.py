@@ -68,7 +68,7 @@ def audit(db: Database) -> Iterator[Fault]:
 def _as_it_is(db: Database, key: Key) -> Check:
     """A read may see part of a transaction. Another transaction never does, so it confirms."""
     item = db._records.store.get([key]).get(key)
-    return Check(key, item.version if item else None)
+    return Check.as_read(key, item)
 
 
 def _corrupt(db: Database, kind: Kind[Any], item: Item) -> Fault:
@@ -92,7 +92,7 @@ def _run_faults(db: Database, run_id: str, pool: str | None, now: datetime) -> I
     listed = _as_it_is(db, active_run_key)
     held = db._records.get_readable(ActiveRun, active_run_key)
     agrees = held.matches(run) if held and run else not held and not expected
-    unchanged = Check(key, item.version if item else None)
+    unchanged = Check.as_read(key, item)
     if not agrees and db.try_commit([unchanged, listed]):
         if expected:
             repair = partial(db.try_commit, [unchanged, db.put(expected, blind=True)])

@@ -68,4 +68,4 @@ class DeploymentRepository(Repository):
         keys = [key for name in names for key in layout.submission_keys(name)]
         found = self._records.store.get(keys)
         ids = [latest.run_id for latest in self._records.get_many(LatestSubmission, found)]
-        return ids, [Check(key, found[key].version if key in found else None) for key in keys]
+        return ids, [Check.as_read(key, found.get(key)) for key in keys]

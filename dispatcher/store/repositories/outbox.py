@@ -33,7 +33,7 @@ class OutboxRepository(Repository):
         told = {(event.run.id, event.run.state) for event in events}
         doubted = {id for id, state in told if id not in runs or runs[id].state != state}
         keys = map(layout.run_key, sorted(doubted))
-        as_read = [Check(key, items[key].version if key in items else None) for key in keys]
+        as_read = [Check.as_read(key, items.get(key)) for key in keys]
         if as_read and not self._records.try_commit(as_read):
             raise Stale
         return runs
