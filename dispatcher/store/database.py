@@ -30,7 +30,7 @@ from dispatcher.store.repositories.workers import TimerRepository, WorkerReposit
 
 
 class Database:
-    """Repositories read. `put` and `delete` make writes, and `commit` applies several as one."""
+    """Repositories read. `put`, `delete` and `unchanged` make writes, which `commit` applies."""
 
     def __init__(self, backend: Store, clock: Clock, random: Random, wakes: bool = True) -> None:
         """`wakes` is False in the function, which must not wake itself through the stream."""
@@ -39,7 +39,7 @@ class Database:
         """Whom changes are recorded for, and whose scope look-ups keep to."""
         self._records = records = RecordStore(backend, clock, random)
         """Used outside this class only by `store.maintenance`, which works on keys."""
-        self.put, self.delete = records.put, records.delete
+        self.put, self.delete, self.unchanged = records.put, records.delete, records.unchanged
         self.commit, self.commit_all = records.commit, records.commit_all
         self.try_commit, self.delete_children = records.try_commit, records.delete_children
 

@@ -14,6 +14,7 @@ from dispatcher.store.protocol import (
     ANY,
     MAX_WRITES,
     Add,
+    Check,
     Conflict,
     Delete,
     Index,
@@ -91,6 +92,9 @@ class RecordStore:
 
     def delete(self, record: Record, *, blind: bool = False) -> Delete:
         return Delete(key_of(record), ANY if blind else record.revision)
+
+    def unchanged(self, record: Record) -> Check:
+        return Check(key_of(record), record.revision)
 
     def delete_children(self, record: Record) -> None:
         """Delete whatever belonged to a record that has been deleted."""

@@ -20,7 +20,6 @@ from dispatcher.push.timers import TimerSetter
 from dispatcher.store.protocol import ANY, Check, Put
 from dispatcher.store.record_store import RecordStore
 from dispatcher.store.repositories.automations import AutomationRepository
-from dispatcher.store.repositories.outbox import OutboxRepository
 from dispatcher.store.repositories.runs import RunRepository
 from dispatcher.store.schema import kinds
 from dispatcher.web.api import hooks
@@ -45,8 +44,8 @@ def _deleted_blind(record_store, record, real=RecordStore.delete, *, blind=False
     return real(record_store, record, blind=blind or isinstance(record, OutboxEvent))
 
 
-def _unchecked(repository, message):
-    return Check(kinds.key_of(message), ANY)
+def _unchecked(records, record):
+    return Check(kinds.key_of(record), ANY)
 
 
 def _first_forgotten(box, *rest, real=digests.sort_out):
@@ -117,7 +116,7 @@ MUTATIONS = {
         "was sent it again|twice",
     ),
     "a lease's check of its messages": Mutation(
-        patch.object(OutboxRepository, "unchanged", _unchecked),
+        patch.object(RecordStore, "unchanged", _unchecked),
         _focus("outbox", {TORN: 0.8, "slow store": 0.05} | _FAILING, "submit", "tick_by_hand"),
         "was sent it again|twice",
     ),

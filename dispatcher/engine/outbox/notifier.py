@@ -59,7 +59,7 @@ class Notifier:
                 return queued[0].at if queued else None
             # The end of the last lease may show before the removal of the messages that it sent.
             lease = db.put(box.but(leased_until=now + LEASE))
-            box = box.but(revision=db.commit([lease, *map(db.outbox.unchanged, messages)]))
+            box = box.but(revision=db.commit([lease, *map(db.unchanged, messages)]))
             counting: list[Write] = []
             if notification := db.config.read().subscriptions.notifications.get(name):
                 box, messages, counting = self._group(notification, box, messages, now)

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 
 from dispatcher.model.events.automations.state import AutomationState, PartialMatch, Window
-from dispatcher.store.protocol import Check, Write
+from dispatcher.store.protocol import Write
 from dispatcher.store.record_store import Repository
-from dispatcher.store.schema.kinds import key_of
 
 
 class AutomationRepository(Repository):
@@ -19,7 +18,7 @@ class AutomationRepository(Repository):
 
     def _write(self, old: AutomationState, new: AutomationState) -> Write:
         if new == old:
-            return Check(key_of(old), old.revision)
+            return self._records.unchanged(old)
         match new:
             case Window(period=None) | PartialMatch(firings=()):
                 return self._records.delete(new)

@@ -9,7 +9,6 @@ from dispatcher.model.runs import Run
 from dispatcher.store.protocol import Check, Range
 from dispatcher.store.record_store import Repository, readable
 from dispatcher.store.schema import layout
-from dispatcher.store.schema.kinds import key_of
 from dispatcher.store.transactions import Stale
 
 
@@ -37,9 +36,6 @@ class OutboxRepository(Repository):
         if as_read and not self._records.try_commit(as_read):
             raise Stale
         return runs
-
-    def unchanged(self, message: Message) -> Check:
-        return Check(key_of(message), message.revision)
 
     def digests(self, empties: Sequence[Message]) -> dict[str, Message]:
         """By id, each as it is stored, or else as it is given."""
