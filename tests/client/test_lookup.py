@@ -240,3 +240,17 @@ def test_a_failure_that_was_seen_late_is_both_counted_and_listed(world):
     assert world.run(id).end_time < since
     assert DashboardQueries(world.runtime()).status("")[1] == 1
     assert [run.id for run in world.runs(ended_since=since)] == [id]
+
+
+def test_a_run_that_expires_between_being_found_and_being_cancelled_is_not_found(world):
+    world.deploy()
+    key = layout.run_key(id := world.submit("job"))
+
+    def expiring_once_read(name, call):
+        answer = call()
+        if name == "get" and key in answer:
+            world.store.commit([layout.erase(key)], "0" * 20)
+        return answer
+
+    with pytest.raises(NotFound, match="has just expired or become unreadable"):
+        Client.using(world.runtime(expiring_once_read)).runs.cancel(id)

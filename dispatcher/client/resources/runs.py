@@ -12,7 +12,7 @@ from dispatcher.client.queries.lookup import find_deployment, find_run, run_filt
 from dispatcher.client.queries.why import why
 from dispatcher.client.resources import Resource
 from dispatcher.client.writes import audit, bulk_runs
-from dispatcher.errors import DispatcherError, InUse, InvalidInput
+from dispatcher.errors import DispatcherError, InUse, InvalidInput, NotFound
 from dispatcher.model.base import Json, clip
 from dispatcher.model.runs import Run, State, lifecycle
 from dispatcher.platforms.registry import driver_for
@@ -141,7 +141,12 @@ class Runs(Resource):
             raise InvalidInput(
                 f"Run {found.id} is already {found.state}: there is nothing to stop."
             )
-        return next(bulk_runs.cancel(self._db, [found.id], note))
+        if cancelled := next(bulk_runs.cancel(self._db, [found.id], note), None):
+            return cancelled
+        raise NotFound(
+            f"Run {found.id} has just expired or become unreadable, so it was not cancelled. "
+            "`dispatcher flow-run inspect` says which."
+        )
 
     def cancel_many(self, ids: Iterable[str]) -> list[views.FlowRun]:
         """By full id. Runs that have finished meanwhile are given back as they are."""
