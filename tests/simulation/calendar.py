@@ -21,7 +21,7 @@ class Version(NamedTuple):
 class Calendar:
     def __init__(self, sim):
         self.sim = sim
-        self.backfills = []
+        self._backfills = []
         self._versions = defaultdict(lambda: [Version(-inf, -inf, {})])
         self._deleted_at = {}
         self._runs, self._skips = defaultdict(set), defaultdict(list)
@@ -36,12 +36,17 @@ class Calendar:
         if deployment is None:  # What it was owed goes with it.
             self._deleted_at[name] = latest
 
+    def backfilling(self, name, start, end, author):
+        """It fires whatever is due by its author's clock, and no new schedule starts before."""
+        self._backfills.append((name, start, end))
+        self._furthest_ahead = max(self._furthest_ahead, author.skew)
+
     def fired(self, run, deployment):
         name, line, at = run.deployment, run.parameters["line"], seconds_of(run.scheduled_time)
         runs, skips, require = self._runs[name, line], self._skips[name, line], self.sim.require
         last = seconds_of(run.skipped_through or run.scheduled_time)
         # A backfill may run what was skipped, or what ran under another slug.
-        if not any(n == name and start <= last and at <= end for n, start, end in self.backfills):
+        if not any(n == name and start <= last and at <= end for n, start, end in self._backfills):
             again = any(at <= instant <= last for instant in runs)
             again |= any(low <= last and at <= high for low, high in skips)
             require(not again, f"The instant {at:g} of {name}/{line} was fired twice")

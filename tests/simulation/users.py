@@ -171,7 +171,7 @@ class Users:
     def backfill(self, client):
         name, end = self.pick(*self.names), self.sim.scheduler.now
         start = end - self.sim.profile.seconds / 2
-        self.sim.promises.calendar.backfills.append((name, start, end))
+        self.sim.promises.calendar.backfilling(name, start, end, client._rt.process)
         client.schedules.backfill(name, moment(start), moment(end))
 
     def delete(self, client):
