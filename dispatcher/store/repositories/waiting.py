@@ -30,7 +30,7 @@ class WaitingRepository(Repository):
 
     def pools_with_runs(self, pools: Collection[str]) -> set[str]:
         """Those that have a waiting run, for one request and one more for each long backlog."""
-        if len(pools) == 1 or not self._records.config.cached.is_migrated:
+        if not self._records.config.cached.is_migrated:
             return {pool for pool in pools if self.by_age(pool, 1)}
         left, found = sorted(map(layout.pool_mark, pools)), set[str]()
         while left:
