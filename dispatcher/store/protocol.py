@@ -59,6 +59,8 @@ class Put:
     """Lets this write through the stream's filter, to wake the function."""
     may_compress: bool = False
     """Lets a backend keep the body in a form that a program of format 1 cannot read."""
+    once: bool = False
+    """Its edit would count twice if redone. A repeat must succeed, even if overwritten since."""
 
 
 @dataclass(frozen=True, slots=True)

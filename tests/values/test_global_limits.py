@@ -5,6 +5,9 @@ import pytest
 
 from dispatcher.client.writes.slots import Full, Taken, give_back, release, renew, take
 from dispatcher.errors import Forbidden, InvalidInput
+from dispatcher.store.backends.address import open_store
+from dispatcher.store.protocol import Transient
+from tests.rig.world import World
 from tests.values.conftest import as_job, as_token, client_of
 
 MINUTE = timedelta(minutes=1)
@@ -38,6 +41,25 @@ def test_a_rival_who_takes_the_last_slot_between_a_read_and_its_write_wins(eithe
 
     assert isinstance(take(world.runtime(around).db, ["db"], 1, lease=MINUTE), Full)
     assert taken(world) == 1
+
+
+@pytest.mark.system
+@pytest.mark.parametrize(("change", "held"), [(take, 4), (give_back, 2)])
+def test_slots_with_no_lease_count_once_when_a_reply_is_lost(ministack, clock, change, held):
+    world = World(open_store(f"dynamodb://slots-{change.__name__}", create=True), clock)
+    world.client.global_limits.create("db", 9, active_slots=2)
+    rivals = [world.runtime().db]
+
+    def around(name, call):
+        answer = call()
+        if name == "commit" and rivals:
+            take(rivals.pop(), ["db"], 1)
+            raise Transient("The reply was lost")
+        return answer
+
+    change(world.runtime(around).db, ["db"], 1)
+
+    assert taken(world) == held
 
 
 def test_threads_never_exceed_a_limit(world):

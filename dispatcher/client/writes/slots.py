@@ -4,6 +4,7 @@ None of this is in the audit log: it is the limits' use, and changes no setting.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import timedelta
 from typing import NamedTuple
 from uuid import UUID
@@ -71,7 +72,7 @@ def take(
             return Full([limit.name for limit in full], max(waits) * db.random.uniform(1, 1.25))
         until = now + lease if lease else None
         holding = Holding(slots=slots, lease_id=lease_id, expires_at=until, job=_own_job(db))
-        writes: list[Write] = [db.put(limit.taking(holding)) for limit in limits]
+        writes = [_counting(db, limit.taking(holding)) for limit in limits]
         if lease_id and until:
             ids = tuple(limit.id for limit in limits)
             writes.append(db.put(SlotLease(id=lease_id, limits=ids, expires_at=until), blind=True))
@@ -86,7 +87,7 @@ def give_back(db: Database, names: Sequence[str], slots: int) -> list[GlobalLimi
     for _ in races():
         found, now = _named(db, names), db.clock.now()
         job = _own_job(db) if found else None
-        writes = [db.put(limit.at(now).giving_back(slots, job)) for limit in found]
+        writes = [_counting(db, limit.at(now).giving_back(slots, job)) for limit in found]
         if not writes or db.try_commit(writes):
             break
     return found
@@ -137,6 +138,11 @@ def without_ended_jobs(db: Database, limits: list[GlobalLimit]) -> list[GlobalLi
         return run is None or not run.is_active or run.attempt != held.job.attempt
 
     return [limit.without(has_ended) for limit in limits]
+
+
+def _counting(db: Database, limit: GlobalLimit) -> Write:
+    """Slots with no lease have no id, so only the store can tell a repeat from another taker."""
+    return replace(db.put(limit), once=True)
 
 
 def _named(db: Database, names: Sequence[str]) -> list[GlobalLimit]:

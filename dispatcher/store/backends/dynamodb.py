@@ -138,7 +138,8 @@ class DynamoStore:
         actions = [self._action(write, version) for write in writes]
         with self._translating_errors():
             try:
-                if len(actions) == 1 and "Put" in actions[0]:  # A transaction costs twice as much.
+                # A transaction costs twice as much, but its token lets DynamoDB know a repeat.
+                if len(writes) == 1 and isinstance(writes[0], Put) and not writes[0].once:
                     self.client.put_item(**actions[0]["Put"])
                 else:
                     self.client.transact_write_items(
