@@ -278,6 +278,20 @@ def test_a_job_that_loses_its_supervisor_is_killed_and_lost_and_the_next_one_run
     assert rig.run("true")[0].exit_code == 0
 
 
+def test_a_supervisor_that_dies_has_taken_no_name_of_a_job_that_it_had_not_reached(tmp_path):
+    """Such a job would count as lost, where it could have been sent again."""
+    dying = (
+        "import os; from dispatcher.platforms.process import supervisor; "
+        "supervisor.Job = lambda *_: os._exit(9); supervisor.Supervisor(events=2).run()"
+    )
+    requests = "".join(json.dumps({"record": f"{tmp_path}/job{n}"}) + "\n" for n in range(5))
+
+    ended = subprocess.run([sys.executable, "-c", dying], input=requests.encode(), check=False)
+
+    assert ended.returncode == 9
+    assert [path.name for path in tmp_path.glob("job*")] == ["job0"]
+
+
 def leaderless_session(rig, command):
     """A session's number, and the one process that is left in it."""
     script = ["sh", "-c", f"{command} > /dev/null & echo $!"]

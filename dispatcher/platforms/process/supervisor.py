@@ -191,36 +191,29 @@ class Supervisor:
     def _read_requests(self) -> None:
         if not (data := os.read(0, READ_BYTES)):
             self._selector.unregister(0)
-        *lines, self._asked = (self._asked + data).split(b"\n")
-        requests = [json.loads(text) for text in lines]
-        # All the names are taken first, so that one sync of the disk serves every job.
-        records, synced = [self._reserve(request) for request in requests], set[str]()
-        for request, record in zip(requests, records, strict=True):
-            reply = record if isinstance(record, bytes) else self._start(request, record, synced)
+        *requests, self._asked = (self._asked + data).split(b"\n")
+        for request in map(json.loads, requests):
+            try:
+                reply = line(**self._start(request).identity)
+            except (OSError, ValueError) as error:
+                reply = refusal(error, request)
             with suppress(BrokenPipeError):
                 os.write(1, reply)
 
-    def _reserve(self, request: dict[str, Any]) -> int | bytes:
-        """The record's descriptor, or else the reply."""
+    def _start(self, request: dict[str, Any]) -> Job:
+        """A name is taken only now, since its job counts as lost if we die after that."""
+        record = new_records.reserve(request["record"])
         try:
-            return new_records.reserve(request["record"])
-        except (OSError, ValueError) as error:
-            return refusal(error, request)
-
-    def _start(self, request: dict[str, Any], record: int, synced: set[str]) -> bytes:
-        try:
-            if (folder := os.path.dirname(request["record"])) not in synced:
-                new_records.sync_names(folder)
-                synced.add(folder)
+            new_records.sync_names(os.path.dirname(request["record"]))
             job = Job(request, record)
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError):
             with suppress(OSError):
                 os.unlink(request["record"])
             os.close(record)
-            return refusal(error, request)
+            raise
         self._jobs[job.process.pid] = job
         self._on(job.output, partial(self._read_output, job))
-        return line(**job.identity)
+        return job
 
     def _read_output(self, job: Job, last: bool = False) -> None:
         data = b""
