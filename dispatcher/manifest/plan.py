@@ -17,7 +17,7 @@ from dispatcher.manifest.sections.notifications import check_count, unknown_name
 from dispatcher.manifest.sections.triggers import check_triggers
 from dispatcher.model.base import MAX_PARAMETERS_BYTES, checked_json
 from dispatcher.model.config.deployments import Deployment, Schedule, TagLimit
-from dispatcher.model.config.pools import Pool, Queue, no_such_pool
+from dispatcher.model.config.pools import MAX_QUEUES, Pool, Queue, no_such_pool
 from dispatcher.model.config.projects import Ownership
 from dispatcher.model.config.redeploy import (
     deployment_pauses,
@@ -57,7 +57,9 @@ class Plan:
         """A large plan takes several transactions, and no record is ever without its claims."""
         claims = [edit for edit in self.ownerships if edit.new]
         released = [edit for edit in self.ownerships if not edit.new]
-        return [*claims, *_with_queues_removed_last(self.edits), *released]
+        edits = _with_queues_removed_last(self.edits)
+        _check_queue_counts(edits)
+        return [*claims, *edits, *released]
 
 
 def plan(
@@ -281,6 +283,15 @@ def _with_queues_removed_last(edits: list[Edit]) -> list[Edit]:
                 new = meanwhile
         first.append(Edit(old, new))
     return first + last
+
+
+def _check_queue_counts(edits: list[Edit]) -> None:
+    for _, new in edits:
+        if isinstance(new, Pool) and len(new.queues) > MAX_QUEUES:
+            raise InvalidInput(
+                f"Pool {new.name!r} would hold {len(new.queues)} queues, counting those that it "
+                f"has now, and the most is {MAX_QUEUES}. Change fewer in each deploy, with --prune."
+            )
 
 
 def _is_rename(edit: Edit) -> bool:

@@ -602,3 +602,19 @@ def test_the_claims_on_a_record_are_bounded(world, monkeypatch):
         world.client.deploy(project(name=name))
     with pytest.raises(InvalidInput, match="3 projects share pool 'prod'"):
         world.client.deploy(project(name="d"))
+
+
+@pytest.mark.parametrize("prune", [False, True])
+def test_old_and_new_queues_together_never_pass_a_pools_limit(world, prune):
+    def with_queues(prefix, count):
+        queues = [f"{prefix}{n}" for n in range(count)]
+        routes = [{"name": "prod", "work_queue_name": f"{prefix}{n}"} for n in range(2)]
+        jobs = [{"name": r["work_queue_name"], "command": "true", "work_pool": r} for r in routes]
+        return project(name="shop", pool=POOL | {"queues": queues}) | {"deployments": jobs}
+
+    world.client.deploy(with_queues("old", 2))
+
+    with pytest.raises(InvalidInput, match="would hold 501 queues"):
+        world.client.deploy(with_queues("new", 499), prune=prune)
+
+    assert {queue.name for queue in world.client.queues.ls()} == {"default", "old0", "old1"}
