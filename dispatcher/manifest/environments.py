@@ -100,17 +100,26 @@ def read_environment(root: Node, name: str, supplied: Mapping[str, Any]) -> Envi
 
 
 def _replaced(node: Node, path: list[str], given: Any, refusal: str) -> Node:
-    from dispatcher.manifest.parsing.yaml_source import parse_yaml  # Listing loads no parser.
-
     if not path:
         # In place of a boolean, the text "false" would be true to the job.
         if isinstance(given, str) and not isinstance(node.value, str):
-            return parse_yaml(given.encode(errors="surrogatepass"), "--set")
+            return _as_yaml(given)
         return Node.of(given, "The command line")
     entries = node.value if isinstance(node.value, dict) else {}
     if (key := path[0]) not in entries:
         node.refuse(refusal + (suggestion(key, entries) or " Name one that it has."))
     return node.with_value(entries | {key: _replaced(entries[key], path[1:], given, refusal)})
+
+
+def _as_yaml(given: str) -> Node:
+    from dispatcher.manifest.parsing.yaml_source import parse_yaml  # Listing loads no parser.
+
+    node = parse_yaml(given.encode(errors="surrogatepass"), "--set")
+    if not given.strip():  # As from a shell's variable that is not set.
+        node.refuse("A value that is not text was supplied empty. Give one, or `null` for none.")
+    if not isinstance(node.value, dict | list) and re.search(r"^[^'\"]*(^|\s)#", given):
+        node.refuse("YAML would drop this value from its '#' on. Put the value in quotes.")
+    return node
 
 
 def require_no_values(root: Node, *others: Node) -> None:

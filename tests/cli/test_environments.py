@@ -171,3 +171,10 @@ def test_a_job_that_wants_the_braces_can_have_them_without_a_warning(world, monk
     given = {"a": "{{ $STAGE }} {{ values.stdout }} {{ ds }}"}
     job, warnings = deploy_with(world, given, fill_parameters=False)
     assert (job.parameters, warnings) == (given, ())
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"), [("", "empty"), (" ", "empty"), ("fix #12", "quotes"), ("#12", "quotes")]
+)
+def test_a_replaced_value_that_yaml_would_lose_is_refused(shell, given, cause):
+    assert cause in shell.refused("deploy --env staging --set", f"values.limit={given}")
