@@ -87,6 +87,8 @@ def main():
         throttled = 100 * ecs.throttles.total() / ecs.calls.total()
         figures.show(f"{RUNS:,} launches, from the first to the last", seconds, "s")
         figures.show("  of the permitted rate, burst included", share, "%", at_least=95)
+        whole = share * seconds / (launches[-1] - began)
+        figures.show("  the same, from the function's cold start", whole, "%")
         reachable = 100 * (RUNS - CALLS_BURST) / PER_SECOND / seconds
         figures.show("  of what the quota on calls leaves of that", reachable, "%")
         figures.show("  calls throttled", throttled, "%", at_most=1)

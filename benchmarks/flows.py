@@ -154,14 +154,19 @@ def compare_flows(figures, ours, theirs, rounds):
     figures.show("  as a share of Prefect's time", ratio, at_most=2 / 3)
 
 
-def compare_jobs(figures, ours, theirs, done, count):
-    ids, times = plain_jobs(ours, done, count)
-    our = count / (max(wait(partial(ours.completed_at, id)) for id in ids) - times[0])
-    _, times = plain_jobs(theirs, done, count)
-    their = count / (times[-1] - times[0])
-    figures.show(f"{count:,} plain jobs, {LIMIT} at a time", our, "jobs/s")
+def compare_jobs(figures, ours, theirs, done, count, rounds=3):
+    def our_rate():
+        ids, times = plain_jobs(ours, done, count)
+        return count / (max(wait(partial(ours.completed_at, id)) for id in ids) - times[0])
+
+    def their_rate():
+        _, times = plain_jobs(theirs, done, count)
+        return count / (times[-1] - times[0])
+
+    our, their, ratio = in_turns(our_rate, their_rate, rounds)
+    figures.show(f"A burst of {count:,} plain jobs, {LIMIT} at a time", our, "jobs/s")
     figures.show("  on Prefect", their, "jobs/s")
-    figures.show("  faster than Prefect by", our / their, "times")
+    figures.show("  faster than Prefect by", ratio, "times")
 
 
 def compare_with_by_hand(figures, python, folder, env, rounds):
