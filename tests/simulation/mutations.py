@@ -13,13 +13,14 @@ from dispatcher.model.scheduling.timetable import Timetable
 from dispatcher.store.protocol import ANY, Check
 from dispatcher.store.record_store import RecordStore
 from dispatcher.store.repositories.config import ConfigRepository
+from dispatcher.store.repositories.outbox import OutboxRepository
 from dispatcher.store.repositories.pipelines import PipelineRepository
 from dispatcher.store.schema import layout
-from tests.simulation import event_mutations, store_mutations
+from tests.simulation import event_mutations, project_mutations, store_mutations
 from tests.simulation.adapters import mutations as adapter_mutations
 from tests.simulation.mutation import Mutation, written_blind
 from tests.simulation.outputs import DECLARED
-from tests.simulation.profile import Focus
+from tests.simulation.profile import TORN, Focus
 from tests.simulation.scheduler import EPOCH
 
 
@@ -46,6 +47,11 @@ def _unfenced(repository, config):
 def _never_counted(repository, join, handover):
     vars(handover)["revision"] = ANY
     return repository._records.get_or(join), False
+
+
+def _as_first_read(repository, events):
+    keys = sorted({layout.run_key(event.run.id) for event in events})
+    return {run.id: run for run in repository._records.get_many(Run, keys)}
 
 
 def _focus(rates, pool_type="cloud-run:push", actions=("submit",), seconds=120, **deployment):
@@ -83,6 +89,11 @@ MUTATIONS = {
         patch.object(scheduler, "_expand_all", lambda *_: True),
         _pipeline({"death": 0.03}, "fan_out"),
         "each .* has no run",
+    ),
+    "the wait for an ending's run to show": Mutation(
+        patch.object(OutboxRepository, "runs_of", _as_first_read),
+        _pipeline({TORN: 1}, "fan_out_and_watch"),
+        "summary .* has no run",
     ),
     "the wait for a log to settle": Mutation(
         patch.object(outputs, "CLOUD_LAG", timedelta(microseconds=1)),
@@ -142,5 +153,6 @@ MUTATIONS = {
     ),
 }
 MUTATIONS |= store_mutations.MUTATIONS
+MUTATIONS |= project_mutations.MUTATIONS
 MUTATIONS |= adapter_mutations.MUTATIONS
 MUTATIONS |= event_mutations.MUTATIONS

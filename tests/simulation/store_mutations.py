@@ -1,22 +1,17 @@
-"""The guards of the store, of projects and upgrades, and of one run against its neighbours."""
+"""The guards of the store, of upgrades and sizes, and of one run against its neighbours."""
 
 from dataclasses import replace
 from unittest.mock import patch
 
-from dispatcher.client.writes import rollback
 from dispatcher.engine import scheduler
 from dispatcher.engine.dispatch.backlog import Backlog
 from dispatcher.engine.dispatch.backoff import Failures
 from dispatcher.engine.maintenance import collisions, upgrade
-from dispatcher.manifest import plan
-from dispatcher.manifest.ownership.resolver import OwnershipResolver
-from dispatcher.manifest.plan import Plan
-from dispatcher.manifest.renames import Renames
 from dispatcher.model.runs import LaunchSpec, Reason, Run, lifecycle
 from dispatcher.store import record_store, transactions
 from dispatcher.store.maintenance import check
 from dispatcher.store.maintenance.migration import Migration
-from dispatcher.store.protocol import ANY
+from dispatcher.store.protocol import ANY, Check
 from dispatcher.store.repositories.config import ConfigRepository
 from dispatcher.store.repositories.runs import RunRepository
 from dispatcher.store.repositories.timetables import TimetableRepository
@@ -63,6 +58,11 @@ _STORE = {
         _story("runs", "submit", "check_the_store", rates={TORN: 1}, concurrency_limit=2),
         "The counters say|The check of a sound store",
     ),
+    "the check's confirming of what it read": Mutation(
+        patch.object(check, "_as_it_is", lambda db, key: Check(key, ANY)),
+        _story("runs", "submit", *["check_the_store"] * 2, rates={TORN: 1}, **_UNLIMITED),
+        "The check of a sound store|list of active",
+    ),
     "a collision's fence": Mutation(
         patch.object(collisions, "_apply_strategy", _collision_unfenced),
         _story(
@@ -83,76 +83,6 @@ _STORE = {
             _UNLIMITED | {"start_timeout_seconds": 300},
         ),
         "gave up its slots",
-    ),
-}
-
-
-# Projects
-
-
-def _always_taking_over(resolver, manifest, stored, take_over, real=OwnershipResolver.__init__):
-    real(resolver, manifest, stored, True)
-
-
-def _as_the_only_owner(resolver, subject, used=(), real=OwnershipResolver.release):
-    claims = resolver._after.get(subject, ())
-    if ours := tuple(claim for claim in claims if resolver._is_surely_ours(subject, claim)):
-        resolver._after[subject] = ours
-    return real(resolver, subject, used)
-
-
-def _though_in_use(resolver, subject, used=(), real=OwnershipResolver.release):
-    return real(resolver, subject)
-
-
-def _with_its_earlier_project(current, earlier, real=rollback.restored):
-    return real(current, earlier).but(project=earlier.project)
-
-
-def _on_any_fence(repository, config, units, wake=True, real=ConfigRepository.write):
-    real(repository, replace(config, epoch=ANY), units, wake)
-
-
-_PROJECTS = {
-    "a record's owner": Mutation(
-        patch.object(OwnershipResolver, "__init__", _always_taking_over),
-        _story("projects", "redeploy"),
-        "changed .* owns",
-    ),
-    "the pruning of only a project's own": Mutation(
-        patch.object(OwnershipResolver, "_is_surely_ours", lambda *_: True),
-        _story("projects", "redeploy"),
-        "deleted .* owns",
-    ),
-    "a shared record's other owners": Mutation(
-        patch.object(OwnershipResolver, "release", _as_the_only_owner),
-        _story("projects", "redeploy"),
-        "deleted .* owns",
-    ),
-    "the keeping of a pool that is in use": Mutation(
-        patch.object(OwnershipResolver, "release", _though_in_use),
-        _story("projects", "redeploy"),
-        "has lost",
-    ),
-    "the claims that go before their records": Mutation(
-        patch.object(Plan, "in_order", lambda made: [*made.edits, *made.ownerships]),
-        _story("projects", "give_up_half_way"),
-        "changed .* owns",
-    ),
-    "the queue that goes after its deployments": Mutation(
-        patch.object(plan, "_with_queues_removed_last", lambda edits: edits),
-        _story("projects", "give_up_half_way"),
-        "has lost",
-    ),
-    "a flow's first name": Mutation(
-        patch.object(Renames, "_under_its_function", lambda *_: None),
-        _story("projects", "redeploy"),
-        "was not renamed",
-    ),
-    "a deploy's fence": Mutation(
-        patch.object(ConfigRepository, "write", _on_any_fence),
-        _story("projects", "race"),
-        "The deploy of|has lost",
     ),
 }
 
@@ -299,4 +229,4 @@ _NEIGHBOURS = {
     ),
 }
 
-MUTATIONS = _STORE | _PROJECTS | _UPGRADES | _SIZES | _NEIGHBOURS
+MUTATIONS = _STORE | _UPGRADES | _SIZES | _NEIGHBOURS

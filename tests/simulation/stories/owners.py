@@ -30,6 +30,14 @@ class Owners:
     def may_own(self, project, subject, since=inf):
         return self._possible_until[subject].get(project, -inf) >= since
 
+    def pools_with_anothers_queue(self, project, stored):
+        return {
+            ("pool", name.partition("/")[0])
+            for kind, name in stored
+            for other in self._possible_until[kind, name]
+            if kind == "queue" and other != project and self.may_own(other, (kind, name))
+        }
+
     def committing(self, deploy):
         """Any of its transactions may be the one that holds its claims."""
         project = deploy.project

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from contextlib import suppress
+from dataclasses import replace
 from datetime import timedelta
 from itertools import count
 from unittest.mock import patch
@@ -56,7 +57,7 @@ class PipelineUsers(Users):
             for name, triggers in TRIGGERS.items()
         ]
         self._starts, self._items, self._acknowledged = count(), {}, set()
-        self._seen, self._rivals = {}, 0
+        self._seen, self._rivals, self._is_watched = {}, 0, False
         self._made = defaultdict(dict)
         """For each deployment and start, the id of each item's run."""
 
@@ -77,6 +78,12 @@ class PipelineUsers(Users):
         start = self._start()
         client.runs.submit_each("each", {"item": self._items[start]}, parameters={"start": start})
         self._acknowledged.add(start)
+
+    def fan_out_and_watch(self, client):
+        """From now on a quick relay reads the outbox as each run ends, and no old event."""
+        self._is_watched = True
+        self.sim.profile = replace(self.sim.profile, latency=0.01)
+        self.fan_out(client)
 
     def retry(self, client):
         """Once for each run, and never a Completed one, which would be followed again."""
@@ -99,8 +106,8 @@ class PipelineUsers(Users):
         One that was frozen also holds events that others have long since finished with.
         """
         events = real(repository, most)
-        if not events:
-            return []
+        if not events or self._is_watched:
+            return events
         if len(events) > 1 and self._rivals < 2 and self.sim.faulty:
             self._rivals += 1
             self.sim.scheduler.spawn(self._relay_beside)
@@ -115,6 +122,11 @@ class PipelineUsers(Users):
                 Engine(Process(self.sim, "relay").runtime).relay()
         finally:
             self._rivals -= 1
+
+    def moved(self, old, new):
+        if self._is_watched and new.is_final and self.sim.faulty:
+            self._rivals += 1
+            self.sim.scheduler.spawn(self._relay_beside)
 
     def made(self, run):
         name, start, item = run.deployment, run.parameters["start"], run.parameters.get("item")

@@ -13,6 +13,7 @@ from dispatcher.store.protocol import Put
 from dispatcher.store.repositories import config
 from dispatcher.store.schema import layout
 from dispatcher.store.schema.kinds import kind_at
+from tests.simulation.stories.history import History
 from tests.simulation.stories.owners import Deploy, Owners
 from tests.simulation.users import TAGS, Users
 
@@ -34,7 +35,7 @@ class ProjectUsers(Users):
     def __init__(self, sim):
         sim.profile = replace(sim.profile, seconds=60, pace=30)
         super().__init__(sim)
-        self.owners, self._serial = Owners(sim), count()
+        self.owners, self._history, self._serial = Owners(sim), History(sim), count()
         self._files = {project: self._new_file(project) for project in PROJECTS}
         self._in_parts = self.random.random() < 0.35 or "give_up_half_way" in sim.focus.actions
         self._giving_up = set()
@@ -72,6 +73,30 @@ class ProjectUsers(Users):
         if names := [name for name, versions in self._versions.items() if len(versions) > 1]:
             self._rollbacks[client._rt.process] = name = self.pick(*names)
             client.deployments.rollback(name)
+
+    def roll_back_in_a_race(self, client):
+        """The deployment has been renamed, and someone else changes it during the rollback."""
+        file = self._files[PROJECTS[0]]
+        for _ in range(3):
+            self._edit(file, "rename")
+            self._send(client, PROJECTS[0], prune=False, take_over=True)
+        self.sim.scheduler.spawn(lambda: self.act("roll_back"))
+        self.sim.scheduler.spawn(lambda: self.act("change_the_flow"))
+
+    def change_the_flow(self, client):
+        if self.pick(True, False):
+            client.deployments.pause(BY_FUNCTION)
+        else:
+            client.deployments.set_concurrency_limit(BY_FUNCTION, 10 + next(self._serial))
+
+    def take_over_and_leave(self, client):
+        """No deployment uses the pools, which one project takes from the other and then drops."""
+        for project in PROJECTS:
+            self._files[project]["deployments"] = []
+            self._files[project]["work_pools"] = [self._own_pool(p, project) for p in self.pools]
+            self._send(client, project, prune=True, take_over=True)
+        self._files[project]["work_pools"] = []
+        self._send(client, project, prune=True, take_over=False)
 
     def _send(self, client, project, prune, take_over):
         sim, process, file = self.sim, client._rt.process, deepcopy(self._files[project])
@@ -121,6 +146,7 @@ class ProjectUsers(Users):
                 self._changed(author, subject, value, is_new=subject not in before)
         if deploy and not self._in_parts:
             self.owners.completed(deploy, self._stored)
+        self._history.committed(is_rollback=author in self._rollbacks)
         self._check_deployments()
 
     def _changed(self, author, subject, value, is_new):
@@ -166,6 +192,7 @@ class ProjectUsers(Users):
             self.sim.require(is_stored, f"{who} succeeded, and {one['name']} is not as it declares")
         used = {("pool", d.pool) for d in deployments}
         used |= {("queue", f"{d.pool}/{d.queue}") for d in deployments}
+        used |= self.owners.pools_with_anothers_queue(deploy.project, self._stored)
         for subject in alone if deploy.prune else ():
             is_left = subject in self._stored and subject not in {*deploy.declared, *used}
             self.sim.require(not is_left, f"{who} did not prune {subject}")
