@@ -29,9 +29,9 @@ def expand(db: Database, deployment: str, id: str, until: datetime | None = None
             return first
         if config.deployment(deployment) is None and deployment in config.unreadable:
             return first  # A deploy mends that.
-        if group.size and (page is None or page.first != group.page):
-            page = db.pipelines.next_items(group)
         with suppress(Stale):
+            if group.size and (page is None or page.first != group.page):
+                page = db.pipelines.next_items(group)
             made = _make_some(db, config, group, page)
             first = first or made
         if until and db.clock.now() >= until:

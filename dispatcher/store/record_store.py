@@ -55,6 +55,18 @@ class RecordStore:
         items = self.store.get(keys)
         return list(readable(kind, (items[key] for key in keys if key in items)))
 
+    def get_expected(self, kind: type[R], keys: Collection[Key]) -> list[R]:
+        """As `get_many`, for records that were written with one that has been read. Raises Stale.
+
+        DynamoDB may show that one first. A transaction never sees part of another, so it can prove
+        that those which are missing have really gone.
+        """
+        items = self.store.get(keys)
+        missing = [Check(key, None) for key in keys if key not in items]
+        if missing and not self.try_commit(missing):
+            raise Stale
+        return list(readable(kind, (items[key] for key in keys if key in items)))
+
     def read(self, kind: type[R], span: Range) -> list[R]:
         return list(self.each(kind, span))
 

@@ -2,6 +2,8 @@
 
 from datetime import timedelta
 
+from dispatcher.store.schema.kinds import kind_at
+
 DAY = timedelta(days=1)
 NIGHTLY = {"schedules": [{"cron": "0 1 * * *"}]}
 
@@ -46,3 +48,19 @@ def settle(world, fails=lambda run: False):
 
 def reports(world):
     return world.runs(deployment="report")
+
+
+def hide_once(world, monkeypatch, kind):
+    """The first read of such a record misses it, as when only part of its transaction shows."""
+    hidden = []
+
+    def get(keys, real=world.store.get):
+        found = real(keys)
+        if not hidden and (
+            late := [key for key in found if (k := kind_at(key)) and k.model is kind]
+        ):
+            hidden.append(found.pop(late[0]))
+        return found
+
+    monkeypatch.setattr(world.store, "get", get)
+    return hidden

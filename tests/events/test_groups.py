@@ -9,7 +9,7 @@ from dispatcher.errors import InvalidInput
 from dispatcher.model.runs import groups
 from dispatcher.store.backends.address import open_store
 from dispatcher.store.schema import layout
-from tests.events.pipelines import DAY, after, end, live, reports, settle
+from tests.events.pipelines import DAY, after, end, hide_once, live, reports, settle
 from tests.events.support import UPLOADS, upload
 from tests.rig.world import Died, Fuse, World
 
@@ -160,3 +160,12 @@ def test_an_ending_that_shows_before_its_run_does_is_still_counted(world, monkey
     engine.relay()
 
     assert (len(reports(world)), lagging) == (1, [])
+
+
+def test_a_group_that_shows_before_its_items_do_still_gets_its_runs(world, monkeypatch):
+    hidden = hide_once(world, monkeypatch, groups.Items)
+
+    fan(world, ["a", "b"])
+
+    assert hidden
+    assert customers(world) == ["a", "b"]

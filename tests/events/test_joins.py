@@ -4,9 +4,20 @@ from itertools import count
 import pytest
 
 from dispatcher.errors import InvalidInput
+from dispatcher.model.events.joins import Handover
 from dispatcher.model.events.triggers import Trigger
 from dispatcher.store.backends.address import open_store
-from tests.events.pipelines import DAY, NIGHTLY, after, diamond, end, live, reports, settle
+from tests.events.pipelines import (
+    DAY,
+    NIGHTLY,
+    after,
+    diamond,
+    end,
+    hide_once,
+    live,
+    reports,
+    settle,
+)
 from tests.platforms.ecs_rig import ROLE
 from tests.rig.shell import Shell
 from tests.rig.stack import Stack
@@ -28,6 +39,19 @@ def test_a_join_makes_one_run_once_every_upstream_has_ended(either_world):
     assert report.parameters == {"ids": [a, b]}
     assert world.client.deployments.waiting_joins() == []
     assert world.client.store.check() == []
+
+
+def test_an_arrival_that_shows_before_its_handover_does_still_counts(world, monkeypatch):
+    diamond(world)
+    world.submit("extract")
+    end(world, "extract")
+    end(world, "a")
+    hidden = hide_once(world, monkeypatch, Handover)
+
+    end(world, "b")
+
+    assert hidden
+    assert len(reports(world)) == 1
 
 
 def test_reordering_its_list_leaves_a_waiting_join_as_it_was(world):

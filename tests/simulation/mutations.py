@@ -95,6 +95,16 @@ MUTATIONS = {
         _pipeline({TORN: 1}, "fan_out_and_watch"),
         "summary .* has no run",
     ),
+    "the wait for a group's items to show": Mutation(
+        patch.object(RecordStore, "get_expected", RecordStore.get_many),
+        _pipeline({TORN: 1}, "fan_out"),
+        "are not made|each .* has no run",
+    ),
+    "the wait for an arrival's handover to show": Mutation(
+        patch.object(RecordStore, "get_expected", RecordStore.get_many),
+        _pipeline({TORN: 1}, "submit_empty"),
+        "report .* has no run",
+    ),
     "the wait for a log to settle": Mutation(
         patch.object(outputs, "CLOUD_LAG", timedelta(microseconds=1)),
         _focus({"lost event": 0.1}, "ecs:push", **DECLARED),

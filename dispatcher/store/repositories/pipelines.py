@@ -25,8 +25,9 @@ class PipelineRepository(Repository):
         return found, self._records.get_or(handover).revision is not None
 
     def handovers(self, deployment: str, ids: Iterable[str]) -> dict[str, Handover]:
+        """Those of a join's arrivals that have not gone. Raises Stale."""
         keys = [layout.pipeline_key(deployment, "handover", id) for id in ids]
-        return {each.id: each for each in self._records.get_many(Handover, keys)}
+        return {each.id: each for each in self._records.get_expected(Handover, keys)}
 
     def waiting_joins(self, deployment: str) -> Iterator[Join]:
         """The latest logical time first."""
@@ -52,8 +53,9 @@ class PipelineRepository(Repository):
         return {keys[key] for key in self._records.store.get(list(keys))} if keys else set()
 
     def next_items(self, group: Group) -> Items | None:
+        """None if they have gone. Raises Stale."""
         key = layout.pipeline_key(group.deployment, "items", group.id, str(group.page))
-        return self._records.get_readable(Items, key)
+        return next(iter(self._records.get_expected(Items, [key])), None)
 
     def writes(self, fan_out: FanOut) -> list[Write]:
         """They hold only if there is no such group yet."""
