@@ -248,12 +248,15 @@ class Promises:
             self.require(had >= old.policy.timeout_seconds, f"{label} was timed out early")
 
     def _check_giving_up(self, label, old, job):
-        service, since = self.sim.services[old.current.platform], old.current.unknown_since
+        service, attempt = self.sim.services[old.current.platform], old.current
         self._given_up.add(old.key("")[1:])
         self.sim.paths["attempt: outcome unknown"] += 1
         if job and not job.late and service.find(job.key):
-            patience = 6 * MINUTE if service.local else 6 * HOUR
-            waited = since and self.sim.scheduler.now - seconds_of(since) + SKEW >= patience
+            unseen = attempt.unknown_since, 6 * MINUTE if service.local else 6 * HOUR
+            waited = any(
+                since and self.sim.scheduler.now - seconds_of(since) + SKEW >= patience
+                for since, patience in (unseen, (attempt.stopping_since, 6 * HOUR))
+            )
             self.require(waited, f"{label} was given up on while its platform still had it")
 
     def _check_slots(self):
