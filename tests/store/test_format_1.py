@@ -254,3 +254,20 @@ def test_waiting_runs_are_found_by_lane_whichever_format_each_is_indexed_in(old)
     assert_all_are_found()
     db.migration.run()
     assert_all_are_found()
+
+
+def test_a_tick_of_the_release_that_comes_just_before_ours_still_holds_back_the_upgrade(old):
+    old.clock.advance(2 * TICK_OVERDUE)
+    theirs = [Put(layout.TICK, ANY, f'{{"at":"{old.clock.now():%Y-%m-%dT%H:%M:%SZ}"}}')]
+
+    def around(name, call):
+        if name == "commit" and theirs:
+            old.store.commit([theirs.pop()], "0" * 20)
+        return call()
+
+    db = old.runtime(around).db
+    db.config.read()
+    db.workers.record_tick(old.clock.now())
+
+    with pytest.raises(InUse, match="the function"):
+        old.client.store.upgrade()

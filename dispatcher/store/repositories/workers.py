@@ -38,14 +38,21 @@ class WorkerRepository(Repository):
 
     def older_tick(self) -> Tick | None:
         """The latest tick, if it is recent and was made by a program that reads only format 1."""
-        ticks, now = self._records.get_many(Tick, [layout.TICK]), self._records.clock.now()
-        recent = (tick for tick in ticks if now - tick.at <= TICK_OVERDUE)
-        return next((tick for tick in recent if versions.is_older(tick)), None)
+        return next(filter(self._is_older, self._records.get_many(Tick, [layout.TICK])), None)
 
     def record_tick(self, at: datetime) -> None:
-        beside_older = self._records.config.cached.format == 1 and self.older_tick()
-        tick = TickBesideOlder(at=at) if beside_older else Tick(at=at)
-        self._records.commit([self._records.put(tick, blind=True)])
+        """Never over an older program's tick, which is all that shows it to be running."""
+        records, tick = self._records, Tick(at=at)
+        if records.config.cached.format == 1:
+            last = records.get_or(tick)
+            if not self._is_older(last) and records.try_commit([records.put(last.but(at=at))]):
+                return
+            tick = TickBesideOlder(at=at)
+        records.commit([records.put(tick, blind=True)])
+
+    def _is_older(self, tick: Tick) -> bool:
+        is_recent = self._records.clock.now() - tick.at <= TICK_OVERDUE
+        return tick.revision is not None and is_recent and versions.is_older(tick)
 
 
 class TimerRepository(Repository):

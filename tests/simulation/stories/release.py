@@ -11,6 +11,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from dispatcher.errors import StoreError
+from dispatcher.model.config.workers import Tick
 from dispatcher.store.backends.retrying import RetryingStore
 from dispatcher.store.protocol import Put
 from dispatcher.store.schema import layout, versions
@@ -57,6 +58,7 @@ def make_old(runtime, stall):
     records.store = RetryingStore(_OldConnection(db.backend), runtime.clock, runtime.random)
     db.migration = SimpleNamespace(raise_format=lambda: None, run=lambda *_: 0)
     db.workers.older_tick = lambda: None
+    db.workers.record_tick = lambda at: db.commit([db.put(Tick(at=at), blind=True)])
 
     def save_unfenced(changes, audit):
         moves = any(old.state is not new.state for old, new, _ in changes)
