@@ -91,6 +91,21 @@ def test_nor_is_one_that_the_indexes_do_not_show_yet(world):
         Client.using(lagging).deployments.delete("job")
 
 
+def test_nor_is_one_that_shows_later_than_its_submission(world):
+    world.deploy()
+    unshown = [layout.run_key(world.submit())]
+
+    def half_applied(name, call):
+        if name == "commit":
+            unshown.clear()
+        if name == "get":
+            return {key: item for key, item in call().items() if key not in unshown}
+        return [] if name == "read_index" else call()
+
+    with pytest.raises(InUse):
+        Client.using(world.runtime(half_applied)).deployments.delete("job")
+
+
 @pytest.mark.parametrize("what", ["pool", "deployment"])
 def test_a_pause_binds_one_who_read_the_rules_in_the_middle_of_its_transaction(world, what):
     world.deploy()

@@ -34,8 +34,8 @@ def remove(
         return [*(Edit(deployment, None) for deployment in deployments), *own]
 
     def refuse_if_in_use() -> list[Write]:
-        ids, checks = rt.db.deployments.latest_submissions(runs.deployments or ())
-        latest = sum(not run.is_final for run in rt.db.runs.get(ids))
+        newest, checks = rt.db.deployments.latest_submissions(runs.deployments or ())
+        latest = sum(not run.is_final for run in newest)
         count = sum(1 for _ in rt.db.search.newest_ids(unfinished)) or latest
         if count or deployments:
             names = ", ".join(deployment.shown_name for deployment in deployments[:10])

@@ -7,9 +7,10 @@ from dispatcher.model.config.deployments import Deployment, LatestSubmission
 from dispatcher.model.config.flows import FlowName
 from dispatcher.model.config.imports import Imported
 from dispatcher.model.config.projects import Ownership
+from dispatcher.model.runs import Run
 from dispatcher.store.config_snapshot import ConfigSnapshot
 from dispatcher.store.protocol import Check, Key, Range, Write
-from dispatcher.store.record_store import Repository
+from dispatcher.store.record_store import Repository, readable
 from dispatcher.store.schema import encoding, layout
 
 
@@ -54,18 +55,25 @@ class DeploymentRepository(Repository):
 
     def ownerships(self) -> tuple[list[Ownership], list[tuple[str, str]]]:
         """The records that can be read, and the kind and name of each that cannot."""
-        readable, unreadable = [], []
+        sound, unreadable = [], []
         for item in self._records.items(Range(layout.OWNERSHIPS)):
             try:
-                readable.append(encoding.decode(Ownership, item))
+                sound.append(encoding.decode(Ownership, item))
             except encoding.Corrupt:
                 kind, _, name = item.key.sort.partition(layout.SEP)
                 unreadable.append((kind, name))
-        return readable, unreadable
+        return sound, unreadable
 
-    def latest_submissions(self, names: Iterable[str]) -> tuple[list[str], list[Write]]:
-        """The deployments' newest runs, perhaps not yet indexed, and checks that none follows."""
+    def latest_submissions(self, names: Iterable[str]) -> tuple[list[Run], list[Write]]:
+        """The deployments' newest runs, perhaps not yet indexed, and checks that none follows.
+
+        DynamoDB may show a submission before its run, so the runs are checked too.
+        """
         keys = [key for name in names for key in layout.submission_keys(name)]
-        found = self._records.store.get(keys)
-        ids = [latest.run_id for latest in self._records.get_many(LatestSubmission, found)]
-        return ids, [Check.as_read(key, found.get(key)) for key in keys]
+        submissions = self._records.store.get(keys)
+        ids = {latest.run_id for latest in readable(LatestSubmission, submissions.values())}
+        run_keys = [layout.run_key(id) for id in sorted(ids)]
+        runs = self._records.store.get(run_keys)
+        found = submissions | runs
+        checks: list[Write] = [Check.as_read(key, found.get(key)) for key in (*keys, *run_keys)]
+        return list(readable(Run, runs.values())), checks
