@@ -157,9 +157,17 @@ def test_a_relay_that_dies_at_any_write_makes_each_joined_run_once(either_world)
     assert step == 6
 
 
-def test_two_senders_that_race_both_count(either_world):
+@pytest.mark.parametrize(
+    "trigger",
+    [
+        compound("all", on("a"), on("b")),
+        compound("any", on("a", after=["b"], within=60), on("b", after=["a"], within=60)),
+    ],
+    ids=["both", "either after the other"],
+)
+def test_two_senders_that_race_both_count(either_world, trigger):
     world, rivals = either_world, ["b"]
-    listen(world, compound("all", on("a"), on("b")))
+    listen(world, trigger)
 
     def overtaken(name, call):
         if name == "commit" and rivals:

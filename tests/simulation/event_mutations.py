@@ -72,6 +72,10 @@ def _without_receipts(repository, old, new, real=AutomationRepository.writes):
     )
 
 
+def _only_changes(repository, old, new, real=AutomationRepository.writes):
+    return [write for write in real(repository, old, new) if not isinstance(write, Check)]
+
+
 def _without_key(db, deployment, asked, number, real=submit._id):
     return real(db, deployment, asked.but(idempotency_key=None), number)
 
@@ -207,6 +211,11 @@ MUTATIONS = {
     ),
     "a partial match's version": Mutation(
         written_blind(PartialMatch), _focus("events", _SLOW, "send_pair"), "both has no run"
+    ),
+    "the check of a window that an event leaves as it was": Mutation(
+        patch.object(AutomationRepository, "writes", _only_changes),
+        _focus("events", _SLOW, "send_crossed"),
+        "crossed has no run",
     ),
     "the keeping of each send's token": Mutation(
         patch.object(ApiAccess, "with_token", _only_the_last),

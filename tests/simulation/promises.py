@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from math import inf
 
-from dispatcher.model.config.deployments import Deployment, TagLimit
+from dispatcher.model.config.deployments import Deployment, LatestSubmission, TagLimit
 from dispatcher.model.config.pools import Pool
 from dispatcher.model.runs import Phase, Reason, Run, State
 from dispatcher.store.protocol import Add, Delete, Item, Put, Range
@@ -27,6 +27,7 @@ class Promises:
         self.runs, self.pools, self.deployments, self.tag_limits = {}, {}, {}, {}
         self.calendar, self._outcomes = Calendar(sim), Outcomes(sim)
         self.retries_asked = Counter()
+        self.deleting_unforced, self._last_submitted = set(), {}
         self.progressed_at = 0
         self._retries_made, self._most_retries = Counter(), Counter()
         self._active, self._holders = {}, set()
@@ -57,6 +58,9 @@ class Promises:
                     del self._active[new.id]
             elif kind in (Pool, Deployment, TagLimit):
                 self._declared(kind, name, write, author)
+            elif kind is LatestSubmission and isinstance(write, Put):
+                latest = _stored(kind, write)
+                self._last_submitted[latest.deployment] = latest.run_id
         for _, new in moves:
             self.sim.note(author.name, _describe(self.sim.label(new.key("")), new))
         for old, new in moves:
@@ -141,6 +145,13 @@ class Promises:
                 self._unseen.add(run.key(""))
         if kind is Deployment:
             self.calendar.declared(name, known.get(name), author)
+            if name not in known:
+                self._deleted(name, author)
+
+    def _deleted(self, deployment, author):
+        run = self.runs.get(self._last_submitted.pop(deployment, None))
+        if run and author in self.deleting_unforced:
+            self.require(run.is_final, f"{deployment} was deleted, unforced, with a run unfinished")
 
     def _moved(self, old, new):
         label, paths = self.sim.label(new.key("")), self.sim.paths

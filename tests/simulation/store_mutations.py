@@ -13,6 +13,7 @@ from dispatcher.store.maintenance import check
 from dispatcher.store.maintenance.migration import Migration
 from dispatcher.store.protocol import ANY, Check
 from dispatcher.store.repositories.config import ConfigRepository
+from dispatcher.store.repositories.deployments import DeploymentRepository
 from dispatcher.store.repositories.runs import RunRepository
 from dispatcher.store.repositories.timetables import TimetableRepository
 from dispatcher.store.repositories.workers import WorkerRepository
@@ -45,6 +46,10 @@ def _taken_for_stopped(run, seen, now, real=lifecycle.end_attempt):
     return real(run, seen, now)
 
 
+def _unchecked(deployments, names, real=DeploymentRepository.latest_submissions):
+    return real(deployments, names)[0], []
+
+
 _UNLIMITED = {"concurrency_limit": None, "tags": [], "schedules": []}
 _OFTEN = {"interval": 30, "anchor_date": EPOCH.isoformat(), "parameters": {"line": "a"}}
 _STORE = {
@@ -72,6 +77,16 @@ _STORE = {
             concurrency_limit={"limit": 1, "collision_strategy": "CANCEL_NEW"},
         ),
         "lost a collision",
+    ),
+    "a deletion's look at the latest submission": Mutation(
+        patch.object(DeploymentRepository, "latest_submissions", lambda *_: ([], [])),
+        _story("runs", "submit", "delete", rates={"stale index": 1}, **_UNLIMITED),
+        "was deleted, unforced",
+    ),
+    "a deletion's check that no submission follows": Mutation(
+        patch.object(DeploymentRepository, "latest_submissions", _unchecked),
+        _story("runs", "submit", "delete", rates={"slow store": 0.9}, **_UNLIMITED),
+        "was deleted, unforced",
     ),
     "the doubt that a job has stopped": Mutation(
         patch.object(lifecycle, "end_attempt", _taken_for_stopped),

@@ -180,7 +180,9 @@ class Users:
             (client.queues, f"{self.pick(*self.pools)}/urgent"),
             (client.deployments, self.pick(*self.names)),
         )
-        group.delete(subject, force=self.pick(True, True, False))
+        if not (force := self.pick(True, True, False)):
+            self.sim.promises.deleting_unforced.add(client._rt.process)
+        group.delete(subject, force=force)
 
     def ask_why(self, client):
         if run := self._some_run(lambda run: not run.is_final):

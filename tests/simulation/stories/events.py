@@ -14,13 +14,17 @@ from tests.simulation.stories.outbox import Owed
 THRESHOLD, WITHIN = 3, 600
 _OWN = {"batch": "{{ event.payload.batch }}"}
 _PAIR = {"batch": "{{ events[1].payload.batch }}", "other": "{{ events[2].payload.batch }}"}
+_EACH = {"within": WITHIN, "for_each": ["prefect.resource.id"]}
 TRIGGERS = {
     "each": {"expect": ["single"], "parameters": _OWN},
-    "third": {
-        "expect": ["counted"],
-        "threshold": THRESHOLD,
-        "within": WITHIN,
-        "for_each": ["prefect.resource.id"],
+    "third": {"expect": ["counted"], "threshold": THRESHOLD, "parameters": _OWN} | _EACH,
+    "crossed": {
+        "type": "compound",
+        "require": "any",
+        "triggers": [
+            {"after": ["ping"], "expect": ["pong"]} | _EACH,
+            {"after": ["pong"], "expect": ["ping"]} | _EACH,
+        ],
         "parameters": _OWN,
     },
     "both": {
@@ -38,7 +42,10 @@ TRIGGERS = {
 
 
 class EventSenders(ApiUsers):
-    actions = ("send_one", "send_some", "send_some", "send_slowly", "send_pair", "send_sequence")
+    actions = (
+        *["send_one", "send_some", "send_some", "send_slowly"],
+        *["send_pair", "send_crossed", "send_sequence"],
+    )
     pace = 60
 
     def __init__(self, sim):
@@ -77,6 +84,13 @@ class EventSenders(ApiUsers):
             self.together(lambda: self._send(left), lambda: self._send(right))
             self._require_run("both", batch)
             self._sending.remove("both")
+
+    def send_crossed(self, client):
+        """Each opens the window in which the other counts, so the later of the two fires."""
+        batch = self._batch("crossed")
+        ping, pong = self._event("ping", batch), self._event("pong", batch)
+        self.together(lambda: self._send(ping), lambda: self._send(pong))
+        self._require_run("crossed", batch)
 
     def send_sequence(self, client):
         """They are further apart than the clocks that time their arrival."""
