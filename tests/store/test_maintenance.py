@@ -91,7 +91,7 @@ def test_an_import_never_overwrites(world, backup):
 @pytest.mark.parametrize(
     ("spoil", "cause"),
     [
-        (lambda data: data[: len(data) // 2], "not one JSON object"),
+        (lambda data: data[: data.index(b"\n", len(data) // 2) - 1], "not one JSON object"),
         (lambda data: data.rsplit(b"\n", 2)[0], "cut short"),
         (lambda data: data + data, "lines added"),
         (
