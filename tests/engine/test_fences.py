@@ -7,8 +7,9 @@ import pytest
 from dispatcher import Client, InUse
 from dispatcher.engine import Engine
 from dispatcher.model.runs import State
-from dispatcher.store.protocol import Index
+from dispatcher.store.protocol import ANY, Index, Put
 from dispatcher.store.schema import layout
+from dispatcher.store.schema.encoding import Corrupt
 
 
 def meddling(act, before, nth=0):
@@ -104,6 +105,33 @@ def test_nor_is_one_that_shows_later_than_its_submission(world):
 
     with pytest.raises(InUse):
         Client.using(world.runtime(half_applied)).deployments.delete("job")
+
+
+def test_a_key_whose_run_is_deleted_as_it_is_used_again_gives_a_new_run(world):
+    world.deploy()
+    first = world.client.runs.submit("job", idempotency_key="once")
+    world.client.runs.cancel(first.id)
+    rivals = [lambda: world.client.runs.delete(first.id)]
+
+    def deleting(name, call):
+        try:
+            return call()
+        finally:
+            if name == "commit" and rivals:
+                rivals.pop()()
+
+    again = Client.using(world.runtime(deleting)).runs.submit("job", idempotency_key="once")
+
+    assert again.state == world.client.runs.get(first.id).state == "Scheduled"
+
+
+def test_a_key_whose_run_is_corrupt_says_so(world):
+    world.deploy()
+    key = layout.run_key(world.client.runs.submit("job", idempotency_key="once").id)
+    world.store.commit([Put(key, ANY, "{")], "spoilt")
+
+    with pytest.raises(Corrupt):
+        world.client.runs.submit_many("job", 1, idempotency_key="once")
 
 
 @pytest.mark.parametrize("what", ["pool", "deployment"])

@@ -116,12 +116,19 @@ def _check_role(actor: Actor, pool: Pool, deployment: Deployment, asked: Submiss
 
 
 def _insert(db: Database, runs: list[Run], config: ConfigSnapshot) -> Iterator[Submitted]:
-    """Yields each run once it is stored, or else the run that already has its id."""
+    """Yields each run once it is stored, or else the run that already has its id.
+
+    Raises Corrupt if that one cannot be read, and Stale if it has just been deleted.
+    """
     changes: Sequence[Change] = [Change(None, run) for run in runs]
     while changes:
         saved, lost, changes = db.runs.save_some(changes, config, audit=audit.of_runs(db, "submit"))
         yield from (Submitted(run, True) for run in saved)
-        yield from (Submitted(run, False) for run in db.runs.get(c.new.id for c in lost))
+        earlier = {run.id: run for run in db.runs.get(change.new.id for change in lost)}
+        for id in (change.new.id for change in lost):
+            if not (run := earlier.get(id) or db.runs.find(id)):
+                raise Stale
+            yield Submitted(run, False)
 
 
 def _insert_group(db: Database, template: Run, for_each: Json, config: ConfigSnapshot) -> bool:
