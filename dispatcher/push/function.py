@@ -54,9 +54,11 @@ class Function:
         self._telemetry.begin(request_id)
         self._unclaimed.clear()
         inbox = inboxes.read(event)
+        if self._queue:
+            self._queue.hops = inbox.hops
         if inbox.stream and self._queue:
             # A shard's batches come one at a time, so a pass here would hold up all later changes.
-            self._queue.send([Wake(wake="news", at=int(began.timestamp()), hops=1)], began)
+            self._queue.send([Wake(wake="news", at=int(began.timestamp()))], began)
             return {}
 
         self._record_access()

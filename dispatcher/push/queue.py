@@ -17,6 +17,7 @@ _CONFIG = Config(
     connect_timeout=2, read_timeout=5, retries={"mode": "standard", "total_max_attempts": 3}
 )
 _BATCH = 10
+MAX_HOPS = 10
 
 
 class Wake(Frozen):
@@ -27,7 +28,7 @@ class Wake(Frozen):
     wake: Literal["news", "timer"]
     at: int = Field(ge=0, lt=2**40)
     """The epoch second before which the pass must not begin."""
-    hops: int = Field(ge=1)
+    hops: int = Field(default=1, ge=1)
     """How many invocations led to it, each by way of the queue."""
     poll: str | None = None
     """A pool whose jobs are to be looked at."""
@@ -38,19 +39,29 @@ class WakeQueue:
         self._url = url
         self._client: Any = None
         self._lock = Lock()
+        self.hops = 0
+        """Those of the invocation under way. A thread left from an earlier one adds to them too."""
+
+    @property
+    def is_at_hop_limit(self) -> bool:
+        return self.hops >= MAX_HOPS
 
     def send(self, wakes: Sequence[Wake], now: datetime) -> None:
-        """Each arrives within a second after its time. If this raises, some may not."""
-        entries = [
-            {
-                "Id": str(number),
-                "MessageBody": wake.model_dump_json(exclude_none=True),
-                "DelaySeconds": max(0, ceil(wake.at - now.timestamp())),
-            }
-            for number, wake in enumerate(wakes)
-        ]
-        for start in range(0, len(entries), _BATCH):
-            batch = entries[start : start + _BATCH]
+        """Each arrives within a second after its time. If this raises, some may not.
+
+        None is sent at the limit of hops.
+        """
+        for start in range(0, len(wakes), _BATCH):
+            if self.is_at_hop_limit:
+                return
+            batch = [
+                {
+                    "Id": str(number),
+                    "MessageBody": wake.but(hops=self.hops + 1).model_dump_json(exclude_none=True),
+                    "DelaySeconds": max(0, ceil(wake.at - now.timestamp())),
+                }
+                for number, wake in enumerate(wakes[start : start + _BATCH], start)
+            ]
             reply = self._sqs().send_message_batch(QueueUrl=self._url, Entries=batch)
             if failed := reply.get("Failed"):
                 raise DispatcherError(f"The wake queue refused a message: {failed[0]['Code']}.")

@@ -23,7 +23,6 @@ from dispatcher.push.queue import Wake, WakeQueue
 
 log = logging.getLogger(__name__)
 
-MAX_HOPS = 10
 TICK_HORIZON = timedelta(seconds=140)
 HORIZON = timedelta(seconds=70)
 """Over a minute, so the next tick is in time for the rest. And over a minute less than the tick's,
@@ -66,7 +65,7 @@ class TimerSetter:
 
     def expect(self, times: Iterable[datetime]) -> None:
         if wanted := self._seconds(times):
-            self._send(lambda timers: [self._timer(at) for at in sorted(wanted - timers.seconds)])
+            self._send(lambda timers: [_timer(at) for at in sorted(wanted - timers.seconds)])
 
     def finished(self, report: Report, unseen: bool) -> None:
         """Look once more in a moment, if the pass may have come too early to see something.
@@ -86,7 +85,7 @@ class TimerSetter:
         """With no delay, since the launch rate that goes unused meanwhile cannot be made up."""
         if not self._has_handed_over:
             self._has_handed_over = True
-            self._send(lambda _: [self._timer(int(self._rt.clock.now().timestamp()))])
+            self._send(lambda _: [_timer(int(self._rt.clock.now().timestamp()))])
 
     def _pools_to_poll(self, awaited: Collection[str]) -> dict[str, int]:
         """The push pools that will free an awaited slot with no event, and their active jobs."""
@@ -117,13 +116,13 @@ class TimerSetter:
             if last > now and not self._inbox.tick:
                 return []  # A new timer at each poll would add a hop at each poll.
             first = max(last, now) + every
-            return [self._timer(at, pool) for at in range(first, until + 1, every)]
+            return [_timer(at, pool) for at in range(first, until + 1, every)]
 
         self._send(missing_polls)
 
     def _send(self, missing: Callable[[Timers], list[Wake]]) -> None:
         """Of the invocations that want a timer, the one that records it sends it."""
-        if self._inbox.hops >= MAX_HOPS:
+        if self._queue.is_at_hop_limit:
             return
         rt, won = self._rt, list[Wake]()
 
@@ -147,8 +146,9 @@ class TimerSetter:
         near = (time for time in times if time <= now + self._horizon)
         return {max(ceil(time.timestamp()), int(now.timestamp()) + 1) for time in near}
 
-    def _timer(self, at: int, poll: str | None = None) -> Wake:
-        return Wake(wake="timer", at=at, hops=self._inbox.hops + 1, poll=poll)
+
+def _timer(at: int, poll: str | None = None) -> Wake:
+    return Wake(wake="timer", at=at, poll=poll)
 
 
 def _with_wakes(timers: Timers, wakes: Collection[Wake], now: datetime) -> Timers:

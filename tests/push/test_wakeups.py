@@ -10,7 +10,9 @@ from dispatcher.errors import Busy
 from dispatcher.model.limits.launch_rate import Rate
 from dispatcher.model.runs import State
 from dispatcher.platforms.protocol import Traits
-from dispatcher.push.timers import MAX_HOPS
+from dispatcher.push.inbox import Inbox
+from dispatcher.push.queue import MAX_HOPS
+from dispatcher.push.timers import TimerSetter
 from tests.rig.stack import STREAM_EVENT, Stack, from_queue, function_of
 
 
@@ -276,6 +278,16 @@ def test_a_slow_rate_is_kept_by_timers_and_not_by_sleeping(stack, world):
     assert waits(world) == list(range(0, 41, 4))
     stack.run(300)
     assert stack.longest_chain == MAX_HOPS < 16
+
+
+@pytest.mark.parametrize(("hops", "sent"), [(4, [5]), (MAX_HOPS, [])])
+def test_a_thread_left_from_a_tick_adds_to_the_chain_that_it_wakes_in(stack, world, hops, sent):
+    left = TimerSetter(world.runtime(), stack.queue, Inbox(tick=True))
+    stack.function.handle(from_queue({"wake": "timer", "at": 0, "hops": hops}))
+
+    left.expect([world.clock.now()])
+
+    assert [message["hops"] for message in stack.sent] == sent
 
 
 def test_of_two_invocations_waiting_for_the_rate_one_goes_home(stack, world, monkeypatch):

@@ -72,14 +72,14 @@ class Stack:
         self._enqueue(json.dumps(event), 0, 0)
 
     def send(self, sandbox, entries):
-        sim, process = self.sim, sandbox.process
+        sim, process, hops = self.sim, sandbox.process, sandbox.hops
         process.step("before queueing", 1)
         fails = sim.strikes("queue refuses", 1, process.name)
         for entry in entries[: sim.random.randint(0, len(entries))] if fails else entries:
             sim.require(0 <= entry["DelaySeconds"] <= 900, f"SQS would refuse {entry}")
-            sim.require(sandbox.hops < MAX_HOPS, f"A chain of invocations passed {MAX_HOPS} hops")
+            sim.require(hops < MAX_HOPS, f"A chain of invocations passed {MAX_HOPS} hops")
             if not self._is_lost(is_poll="poll" in entry["MessageBody"]):
-                self._enqueue(entry["MessageBody"], entry["DelaySeconds"], sandbox.hops + 1)
+                self._enqueue(entry["MessageBody"], entry["DelaySeconds"], hops + 1)
         process.step("after queueing", 1)
         return {"Failed": [{"Code": "InternalError"}]} if fails else {}
 
