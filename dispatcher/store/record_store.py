@@ -56,7 +56,11 @@ class RecordStore:
         return list(readable(kind, (items[key] for key in keys if key in items)))
 
     def get_expected(self, kind: type[R], keys: Collection[Key]) -> list[R]:
-        """As `get_many`, for records that were written with one that has been read. Raises Stale.
+        """As `get_many`, by way of `expected_items`."""
+        return list(readable(kind, self.expected_items(keys)))
+
+    def expected_items(self, keys: Collection[Key]) -> list[Item]:
+        """Up to MAX_WRITES items that were written with one that has been read. Raises Stale.
 
         DynamoDB may show that one first. A transaction never sees part of another, so it can prove
         that those which are missing have really gone.
@@ -65,7 +69,7 @@ class RecordStore:
         missing = [Check(key, None) for key in keys if key not in items]
         if missing and not self.try_commit(missing):
             raise Stale
-        return list(readable(kind, (items[key] for key in keys if key in items)))
+        return [items[key] for key in keys if key in items]
 
     def read(self, kind: type[R], span: Range) -> list[R]:
         return list(self.each(kind, span))

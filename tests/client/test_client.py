@@ -13,6 +13,9 @@ from dispatcher.client.writes import bulk_runs
 from dispatcher.engine.logs.reading import rest_of
 from dispatcher.model.runs.logs import Position
 from dispatcher.platforms.protocol import GAP
+from dispatcher.store.protocol import ANY, Put
+from dispatcher.store.schema import layout
+from dispatcher.store.schema.encoding import Corrupt
 
 PAGE = Path(__file__).parents[2] / "docs/reference/python.md"
 DELETES = {
@@ -183,6 +186,17 @@ def test_a_key_used_again_after_its_run_was_deleted_runs_every_attempt_afresh(wo
         world.client.runs.delete(id)
 
     assert len(set(world.platform.started)) == 4
+
+
+@pytest.mark.parametrize(("way", "what"), [("submit_many", 2), ("submit_each", {"day": [1, 2]})])
+def test_a_key_whose_run_is_corrupt_says_so(world, way, what):
+    world.deploy()
+    submit = getattr(world.client.runs, way)
+    key = layout.run_key(submit("job", what, idempotency_key="k")[1].id)
+    world.store.commit([Put(key, ANY, "{")], "spoilt")
+
+    with pytest.raises(Corrupt):
+        submit("job", what, idempotency_key="k")
 
 
 def test_the_job_of_a_run_with_a_key_has_a_name_that_cloud_run_takes(world):

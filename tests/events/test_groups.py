@@ -6,7 +6,7 @@ import pytest
 from dispatcher.client import Client
 from dispatcher.engine import Engine
 from dispatcher.errors import InvalidInput
-from dispatcher.model.runs import groups
+from dispatcher.model.runs import Run, groups
 from dispatcher.store.backends.address import open_store
 from dispatcher.store.schema import layout
 from tests.events.pipelines import DAY, after, end, hide_once, live, reports, settle
@@ -109,6 +109,27 @@ def test_a_key_gives_the_same_group_again(world):
         for _ in range(2)
     ]
     assert twice[0] == twice[1] == world.runs()
+
+
+def test_a_submission_gives_a_run_that_shows_later_than_its_group(world, monkeypatch):
+    world.deploy({"name": "sync"})
+    hidden = hide_once(world, monkeypatch, Run)
+
+    given = world.client.runs.submit_each("sync", {"customer": [1, 2]})
+
+    assert hidden
+    assert [run.parameters["customer"] for run in given] == [1, 2]
+
+
+def test_a_key_gives_what_is_left_of_its_group(either_world):
+    world, runs = either_world, either_world.client.runs
+    world.deploy({"name": "sync"})
+    *gone, kept = runs.submit_each("sync", {"customer": list(range(102))}, idempotency_key="k")
+    erasures = [layout.erase(layout.run_key(run.id)) for run in gone]
+    world.store.commit(erasures[:100], "as many as fit")
+    world.store.commit(erasures[100:], "one more")
+
+    assert runs.submit_each("sync", {"customer": [0]}, idempotency_key="k") == [kept]
 
 
 def test_a_submission_cut_short_anywhere_gives_all_its_runs_or_none(tmp_path, clock, monkeypatch):

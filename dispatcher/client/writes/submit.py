@@ -24,7 +24,7 @@ from dispatcher.model.jobs.run_names import uses_run_name
 from dispatcher.model.runs import Run, lifecycle
 from dispatcher.model.runs.groups import FanOut
 from dispatcher.platforms.registry import render
-from dispatcher.store import PAGE, Change, ConfigSnapshot, Database, Stale, races
+from dispatcher.store import Change, ConfigSnapshot, Database, Stale, races
 
 MAX_COUNT = 100_000
 AT_ONCE = 1000
@@ -124,11 +124,10 @@ def _insert(db: Database, runs: list[Run], config: ConfigSnapshot) -> Iterator[S
     while changes:
         saved, lost, changes = db.runs.save_some(changes, config, audit=audit.of_runs(db, "submit"))
         yield from (Submitted(run, True) for run in saved)
-        earlier = {run.id: run for run in db.runs.get(change.new.id for change in lost)}
-        for id in (change.new.id for change in lost):
-            if not (run := earlier.get(id) or db.runs.find(id)):
-                raise Stale
-            yield Submitted(run, False)
+        earlier = list(db.runs.find_made([change.new.id for change in lost]))
+        yield from (Submitted(run, False) for run in earlier)
+        if len(earlier) < len(lost):
+            raise Stale
 
 
 def _insert_group(db: Database, template: Run, for_each: Json, config: ConfigSnapshot) -> bool:
@@ -145,8 +144,7 @@ def _insert_group(db: Database, template: Run, for_each: Json, config: ConfigSna
 def _members(db: Database, deployment: str, id: str) -> Iterator[Run]:
     expand(db, deployment, id)
     if group := db.pipelines.group(deployment, id):
-        for start in range(0, group.size, PAGE):
-            yield from db.runs.get(map(group.run_id, range(start, min(start + PAGE, group.size))))
+        yield from db.runs.find_made([group.run_id(index) for index in range(group.size)])
 
 
 def draft(db: Database, deployment: Deployment, asked: Submission, id: str, when: datetime) -> Run:

@@ -20,7 +20,7 @@ from dispatcher.model.runs import LogTail, Run, RunName, State, lifecycle, trans
 from dispatcher.store.config_snapshot import ConfigSnapshot
 from dispatcher.store.protocol import MAX_WRITES, Add, Index, Key, Range, Write
 from dispatcher.store.record_store import RecordStore, Repository
-from dispatcher.store.schema import layout
+from dispatcher.store.schema import encoding, layout
 from dispatcher.store.schema.layout import SEP
 from dispatcher.store.transactions import Stale, Unit, races
 
@@ -61,6 +61,16 @@ class RunRepository(Repository):
     def find(self, id: str) -> Run | None:
         """Raises Corrupt for a run that `get` leaves out."""
         return self._records.get(Run, layout.run_key(id))
+
+    def find_made(self, ids: Sequence[str]) -> Iterator[Run]:
+        """Runs that are known to have been made, less any deleted since. Raises Corrupt."""
+        for start in range(0, len(ids), MAX_WRITES):
+            keys = [layout.run_key(id) for id in ids[start : start + MAX_WRITES]]
+            for _ in races():
+                with suppress(Stale):
+                    items = self._records.expected_items(keys)
+                    break
+            yield from (encoding.decode(Run, item) for item in items)
 
     def existing(self, ids: Iterable[str]) -> set[str]:
         """The ids that have a record, even one that cannot be read."""
