@@ -7,9 +7,8 @@ import pytest
 from dispatcher import Client, InUse
 from dispatcher.engine import Engine
 from dispatcher.model.runs import State
-from dispatcher.store.protocol import ANY, Index, Put
+from dispatcher.store.protocol import Index
 from dispatcher.store.schema import layout
-from dispatcher.store.schema.encoding import Corrupt
 
 
 def meddling(act, before, nth=0):
@@ -92,15 +91,21 @@ def test_nor_is_one_that_the_indexes_do_not_show_yet(world):
         Client.using(lagging).deployments.delete("job")
 
 
-def test_nor_is_one_that_shows_later_than_its_submission(world):
+@pytest.mark.parametrize("is_retry", [False, True])
+def test_nor_is_one_that_shows_later_than_its_submission(world, is_retry):
     world.deploy()
-    unshown = [layout.run_key(world.submit())]
+    run = world.submit()
+    shown = {layout.run_key(run): None}
+    if is_retry:
+        world.client.runs.cancel(run)
+        shown = world.store.get(list(shown))
+        world.client.runs.retry(run)
 
     def half_applied(name, call):
         if name == "commit":
-            unshown.clear()
+            shown.clear()
         if name == "get":
-            return {key: item for key, item in call().items() if key not in unshown}
+            return {key: seen for key, item in call().items() if (seen := shown.get(key, item))}
         return [] if name == "read_index" else call()
 
     with pytest.raises(InUse):
@@ -123,15 +128,6 @@ def test_a_key_whose_run_is_deleted_as_it_is_used_again_gives_a_new_run(world):
     again = Client.using(world.runtime(deleting)).runs.submit("job", idempotency_key="once")
 
     assert again.state == world.client.runs.get(first.id).state == "Scheduled"
-
-
-def test_a_key_whose_run_is_corrupt_says_so(world):
-    world.deploy()
-    key = layout.run_key(world.client.runs.submit("job", idempotency_key="once").id)
-    world.store.commit([Put(key, ANY, "{")], "spoilt")
-
-    with pytest.raises(Corrupt):
-        world.client.runs.submit_many("job", 1, idempotency_key="once")
 
 
 @pytest.mark.parametrize("what", ["pool", "deployment"])

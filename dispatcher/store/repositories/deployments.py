@@ -67,7 +67,7 @@ class DeploymentRepository(Repository):
     def latest_submissions(self, names: Iterable[str]) -> tuple[list[Run], list[Write]]:
         """The deployments' newest runs, perhaps not yet indexed, and checks that none follows.
 
-        DynamoDB may show a submission before its run, so the runs are checked too.
+        DynamoDB may show a submission before its run is made or retried, so runs are checked too.
         """
         keys = [key for name in names for key in layout.submission_keys(name)]
         submissions = self._records.store.get(keys)
