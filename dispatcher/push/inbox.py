@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dispatcher.errors import InvalidInput
-from dispatcher.push.queue import Wake
+from dispatcher.push.queue import QueuedWake
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +19,7 @@ class Inbox:
     stream: bool = False
     """The table has changed. How does not matter, since a pass reads the table."""
     queued: bool = False
-    wakes: list[Wake] = field(default_factory=list)
+    wakes: list[QueuedWake] = field(default_factory=list)
     events: list[tuple[str, Event]] = field(default_factory=list)
     """From EventBridge, each with the id of the message that carried it."""
 
@@ -58,7 +58,7 @@ def _from_queue(records: list[Event]) -> Inbox:
                 case {"detail-type": str(), "source": str()}:
                     inbox.events.append((record["messageId"], body))
                 case _:
-                    inbox.wakes.append(Wake.model_validate(body))
+                    inbox.wakes.append(QueuedWake.model_validate(body))
         except (ValueError, RecursionError):
             # Delivering it again would not help. Its text is not logged: it could hold anything.
             log.warning("Dropped message %s, which is no event and no timer.", record["messageId"])

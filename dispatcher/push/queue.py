@@ -28,10 +28,13 @@ class Wake(Frozen):
     wake: Literal["news", "timer"]
     at: int = Field(ge=0, lt=2**40)
     """The epoch second before which the pass must not begin."""
-    hops: int = Field(default=1, ge=1)
-    """How many invocations led to it, each by way of the queue."""
     poll: str | None = None
     """A pool whose jobs are to be looked at."""
+
+
+class QueuedWake(Wake):
+    hops: int = Field(ge=1)
+    """How many invocations led to it, each by way of the queue."""
 
 
 class WakeQueue:
@@ -57,7 +60,7 @@ class WakeQueue:
             batch = [
                 {
                     "Id": str(number),
-                    "MessageBody": wake.but(hops=self.hops + 1).model_dump_json(exclude_none=True),
+                    "MessageBody": self._body(wake),
                     "DelaySeconds": max(0, ceil(wake.at - now.timestamp())),
                 }
                 for number, wake in enumerate(wakes[start : start + _BATCH], start)
@@ -65,6 +68,9 @@ class WakeQueue:
             reply = self._sqs().send_message_batch(QueueUrl=self._url, Entries=batch)
             if failed := reply.get("Failed"):
                 raise DispatcherError(f"The wake queue refused a message: {failed[0]['Code']}.")
+
+    def _body(self, wake: Wake) -> str:
+        return QueuedWake(**dict(wake), hops=self.hops + 1).model_dump_json(exclude_none=True)
 
     def _sqs(self) -> Any:
         with self._lock:  # Made on first use, since an idle function sends nothing.

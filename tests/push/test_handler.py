@@ -152,6 +152,15 @@ def test_duplicate_reordered_foreign_and_malformed_messages_are_harmless(world, 
         assert (world.state_of(run), world.slots_taken()) == (State.COMPLETED, {})
 
 
+@pytest.mark.parametrize(("hops", "state"), [({"hops": 1}, State.PENDING), ({}, State.SCHEDULED)])
+def test_a_timer_brings_a_pass_only_if_it_counts_its_hops(world, ecs, hops, state):
+    run = world.submit()
+
+    handler(from_queue({"wake": "timer", "at": 0} | hops), None)
+
+    assert world.state_of(run) is state
+
+
 def test_only_the_events_that_could_not_be_recorded_are_delivered_again(world, ecs):
     def store_is_down(name, call):
         raise StoreError("The store is down.")
