@@ -5,7 +5,6 @@ from math import inf
 
 from dispatcher.model.config.deployments import Deployment, LatestSubmission, TagLimit
 from dispatcher.model.config.pools import Pool
-from dispatcher.model.limits.launch_rate import PoolStatus
 from dispatcher.model.runs import Phase, Reason, Run, State
 from dispatcher.store.protocol import Add, Delete, Item, Put, Range
 from dispatcher.store.schema import encoding, layout
@@ -16,16 +15,10 @@ from tests.simulation.calendar import Calendar
 from tests.simulation.outcomes import Outcomes
 from tests.simulation.profile import HOUR, MINUTE, PASSING, SKEW
 from tests.simulation.scheduler import seconds_of
-from tests.simulation.stories import release
 
 
 def _stored(model, put):
     return encoding.decode(model, Item(put.key, None, put.body))
-
-
-def _places(put):
-    status = _stored(PoolStatus, put)
-    return [(status.pool, used.place) for used in status.places]
 
 
 class Promises:
@@ -44,8 +37,6 @@ class Promises:
         """Attempts whose claim did not show yet when a limit was set, and which it may miss."""
         self._given_up = set()
         """Attempts that were said to have an unknown outcome. Their jobs may still be running."""
-        self._statuses, self._erased_places = {}, []
-        """Pools and places that version 0.1.0 forgot by writing over a status of format 2."""
 
     def committed(self, writes, author):
         moves, counted = [], False
@@ -67,8 +58,6 @@ class Promises:
                     del self._active[new.id]
             elif kind in (Pool, Deployment, TagLimit):
                 self._declared(kind, name, write, author)
-            elif kind is PoolStatus and isinstance(write, Put) and self.sim.users.migrates:
-                self._status_written(write, author)
             elif kind is LatestSubmission and isinstance(write, Put):
                 latest = _stored(kind, write)
                 self._last_submitted[latest.deployment] = latest.run_id
@@ -127,23 +116,10 @@ class Promises:
             if not run.is_final:
                 yield f"{label(run.key(''))} is {run.state} in {run.pool}/{run.queue}"
         for service in self.sim.services.values():
-            left = (job for job in service.leftovers() if not self._awaits_a_launch(job))
+            left = (job for job in service.leftovers() if not self.sim.users.may_be_left(job))
             yield from (f"{label(job.key)} is left on its platform" for job in left)
         yield from self.calendar.unfired()
         yield from self.sim.users.unmade()
-
-    def _status_written(self, write, author):
-        old, self._statuses[write.key] = self._statuses.get(write.key), write
-        if old and release.is_format_2(old.body) and release.is_old(author):
-            self._erased_places += _places(old)
-        self._erased_places = [
-            place for place in self._erased_places if place not in _places(write)
-        ]
-
-    def _awaits_a_launch(self, job):
-        """An ended job in a forgotten place is removed once its pool launches there again."""
-        has_ended = job.phase(self.sim.scheduler.now) is Phase.ENDED
-        return has_ended and (job.pool, job.place) in self._erased_places
 
     def _is_rewritten(self, kind, name, write):
         """Whether a migration has left the record as it was."""

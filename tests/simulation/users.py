@@ -106,6 +106,10 @@ class Users:
     def unmade(self):
         return ()
 
+    def may_be_left(self, job):
+        """Whether a job may stay on its platform once everything has settled."""
+        return False
+
     def at_rest(self, client):
         """For those who have more to check once everything has settled."""
 

@@ -8,9 +8,12 @@ from itertools import count
 from unittest.mock import patch
 
 from dispatcher.errors import NotFound
+from dispatcher.model.limits.launch_rate import PoolStatus
+from dispatcher.model.runs import Phase
 from dispatcher.store.maintenance import migration
-from dispatcher.store.protocol import Put
-from dispatcher.store.schema import layout, versions
+from dispatcher.store.protocol import Item, Put
+from dispatcher.store.schema import encoding, layout, versions
+from dispatcher.store.schema.kinds import kind_at
 from tests.simulation import process as processes
 from tests.simulation.actors import Function
 from tests.simulation.profile import MINUTE, SKEW, TORN
@@ -43,6 +46,8 @@ class UpgradeUsers(Users):
         self._next_is_new, self._is_interrupted = False, self.pick(True, False)
         self._live = {}
         """For each old worker, and for the function: since and until when it shows as live."""
+        self._statuses, self._erased_places = {}, []
+        """Pools and places that version 0.1.0 forgot by writing over a status of format 2."""
         installation = Put(layout.INSTALLATION, None, '{"id":"oldone","format":1}')
         fences = [Put(key, None, "") for key in layout.FENCES]
         sim.database.table.commit([installation, *fences], "0" * 20)
@@ -150,6 +155,11 @@ class UpgradeUsers(Users):
         if not self._is_migrated:
             yield f"the store has format {self._format}, and is not migrated"
 
+    def may_be_left(self, job):
+        """An ended job in a forgotten place is removed once its pool launches there again."""
+        has_ended = job.phase(self.sim.scheduler.now) is Phase.ENDED
+        return has_ended and (job.pool, job.place) in self._erased_places
+
     def at_rest(self, client):
         runs = self.sim.promises.runs
         ended = {run.id for run in client.runs.ls(ended_since=EPOCH - timedelta(days=1), limit=0)}
@@ -176,6 +186,14 @@ class UpgradeUsers(Users):
             require(not is_late, f"{layout.label(put.key)} went back to format 1")
         elif kind in ("worker", "tick") and release.is_old(author):
             self._showed_itself(author, json.loads(put.body))
+        elif (found := kind_at(put.key)) and found.model is PoolStatus:
+            self._status_written(put, author)
+
+    def _status_written(self, put, author):
+        old, self._statuses[put.key] = self._statuses.get(put.key), put
+        if old and release.is_format_2(old.body) and release.is_old(author):
+            self._erased_places += _places(old)
+        self._erased_places = [place for place in self._erased_places if place not in _places(put)]
 
     def _installed(self, installation, author):
         if self._format < installation["format"]:
@@ -225,6 +243,11 @@ class UpgradeUsers(Users):
             self.sim.faults["migration paused"] += 1
             self.sim.note(author.name, "!! pause in the migration")
             author.frozen_until = self.sim.trouble_for(self.random.uniform(10, 120))
+
+
+def _places(put):
+    status = encoding.decode(PoolStatus, Item(put.key, None, put.body))
+    return [(status.pool, used.place) for used in status.places]
 
 
 def _is_of_the_migration(put):
