@@ -12,7 +12,7 @@ from dispatcher.model.events.notifications import Notification
 from dispatcher.store.protocol import Put
 from dispatcher.store.repositories import config
 from dispatcher.store.schema import layout
-from dispatcher.store.schema.kinds import kind_at
+from tests.simulation.stories.brief import is_of
 from tests.simulation.stories.history import History
 from tests.simulation.stories.owners import Deploy, Owners
 from tests.simulation.users import TAGS, Users
@@ -130,7 +130,7 @@ class ProjectUsers(Users):
             self.sim.faults["deploy killed"] += 1
             author.dead = True
         for write in writes:
-            if (kind := kind_at(write.key)) and kind.model is Notification:
+            if is_of(write, Notification):
                 is_put = isinstance(write, Put)
                 self._notifications = {"team": json.loads(write.body)["tags"][0]} if is_put else {}
         before, self._stored = self._stored, self._settings()

@@ -11,14 +11,14 @@ from dispatcher.errors import NotFound
 from dispatcher.model.limits.launch_rate import PoolStatus
 from dispatcher.model.runs import Phase
 from dispatcher.store.maintenance import migration
-from dispatcher.store.protocol import Item, Put
-from dispatcher.store.schema import encoding, layout, versions
-from dispatcher.store.schema.kinds import kind_at
+from dispatcher.store.protocol import Put
+from dispatcher.store.schema import layout, versions
 from tests.simulation import process as processes
 from tests.simulation.actors import Function
 from tests.simulation.profile import MINUTE, SKEW, TORN
 from tests.simulation.scheduler import EPOCH, Event, seconds_of
 from tests.simulation.stories import release
+from tests.simulation.stories.brief import is_of, records_in
 from tests.simulation.users import Users
 
 TICK_COUNTS_FOR = 3 * MINUTE
@@ -186,7 +186,7 @@ class UpgradeUsers(Users):
             require(not is_late, f"{layout.label(put.key)} went back to format 1")
         elif kind in ("worker", "tick") and release.is_old(author):
             self._showed_itself(author, json.loads(put.body))
-        elif (found := kind_at(put.key)) and found.model is PoolStatus:
+        elif is_of(put, PoolStatus):
             self._status_written(put, author)
 
     def _status_written(self, put, author):
@@ -246,7 +246,7 @@ class UpgradeUsers(Users):
 
 
 def _places(put):
-    status = encoding.decode(PoolStatus, Item(put.key, None, put.body))
+    [status] = records_in([put], PoolStatus)
     return [(status.pool, used.place) for used in status.places]
 
 
