@@ -54,7 +54,7 @@ class Manifest:
     function_names: Mapping[str, FunctionName] = field(default_factory=dict)
     """For each deployment whose flow is not named after its function."""
     is_rollback: bool = False
-    """It puts back what the store once held, so it changes no owner."""
+    """It puts back what the store once held, so it changes no owner, and no name is a guess."""
     environment: str | None = None
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The environment variables that it read, and what scripts printed. Any may be a secret."""

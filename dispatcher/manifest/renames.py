@@ -86,7 +86,7 @@ class Renames:
         return new.but(name=key)
 
     def _key(self, new: Deployment) -> str:
-        if new.entrypoint and new.declared_name is None:
+        if new.entrypoint and new.declared_name is None and not self._manifest.is_rollback:
             return self._key_for_a_guess(new)
         key = self._keys.get(new.name, new.name)
         old, earlier = self._stored.deployments.get(key), self._under_its_function(new)

@@ -79,6 +79,21 @@ def test_a_rollback_is_a_new_version_that_keeps_pauses_and_the_owner(world):
     assert ("delete", "job") in [(change.action, change.name) for change in pruned.changes]
 
 
+def test_a_rollback_leaves_alone_another_deployment_with_the_earlier_entrypoint(world):
+    deployments = world.client.deployments
+    old = {"name": "daily", "command": None, "entrypoint": "old.py:etl"}
+    moved = old | {"entrypoint": "new.py:etl"}
+    world.deploy(old)
+    world.deploy(moved)
+    world.deploy(moved, old | {"flow_name": "other", "retries": 3})
+    before = deployments.get("other/daily")
+
+    deployments.rollback("etl/daily")
+
+    assert deployments.get("other/daily") == before
+    assert deployments.get("etl/daily").entrypoint == "old.py:etl"
+
+
 def test_a_rollback_repeats_no_instant(world):
     for schedule in ({"cron": "* * * * *"}, {"interval": 60, "anchor_date": "2020-01-01"}, None):
         if schedule:
