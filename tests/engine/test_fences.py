@@ -7,8 +7,10 @@ import pytest
 from dispatcher import Client, InUse
 from dispatcher.engine import Engine
 from dispatcher.model.runs import State
+from dispatcher.model.scheduling.timetable import Timetable
 from dispatcher.store.protocol import Index
 from dispatcher.store.schema import layout
+from tests.events.pipelines import hide_once
 
 
 def meddling(act, before, nth=0):
@@ -152,3 +154,15 @@ def test_a_pause_binds_one_who_read_the_rules_in_the_middle_of_its_transaction(w
 
     assert torn["read"] == 0
     assert world.state_of(run) is State.SCHEDULED
+
+
+def test_a_schedule_paused_before_its_timetable_shows_does_not_fire(world, monkeypatch):
+    world.deploy({"name": "job", "schedules": [{"slug": "s", "cron": "* * * * *"}]})
+    hidden = hide_once(world, monkeypatch, Timetable)
+
+    world.client.schedules.pause("job", "s")
+    world.advance(minutes=2)
+    world.tick()
+
+    assert hidden
+    assert world.runs() == []

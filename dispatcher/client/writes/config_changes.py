@@ -122,7 +122,10 @@ def _writes(
         was = old if isinstance(old, Deployment) else None
         synced = timetable.sync(table, subject if new else None, db.clock.now(), was)
         synced = adjust(synced, subject)
-        writes += [db.timetables.put(table, synced)] if synced is not table else []
+        if synced is not table:
+            writes.append(db.timetables.put(table, synced))
+        elif subject.schedules or (was and was.schedules):
+            writes.append(db.unchanged(table))  # DynamoDB may show a deployment before its table.
         writes += _watch_writes(db, watches.get(subject.name), was, subject if new else None)
         writes += _rename_writes(db, config, subject) if new else []
         writes += _automation_writes(db, config, subject if new else subject.but(automations=()))
