@@ -5,6 +5,8 @@ from itertools import count
 
 import pytest
 
+from dispatcher.store.protocol import ANY, Put
+from dispatcher.store.schema import layout
 from dispatcher.web.app import create_app
 from dispatcher.web.site import Site
 from tests.rig.world import Died, Fuse
@@ -32,6 +34,28 @@ def test_a_repeat_answers_with_the_same_runs_and_makes_none(world, team):
     assert started(first) == started(again) == sorted((r.deployment, r.id) for r in world.runs())
     assert [run.parameters for run in world.runs()] == [{"order": [1, {"a": "{{ event }}"}]}] * 2
     assert [entry.action for entry in world.client.audit.ls(actor="shop")] == ["hook", "hook"]
+
+
+@pytest.mark.parametrize(("items", "shown"), [(0, 0), (3, 3), (150, 100)])
+def test_a_repeat_answers_with_the_same_runs_of_a_group(world, team, items, shown):
+    trigger = {"event": {"source": ["bulk"]}, "for_each": {"order": "{{ event.detail }}"}}
+    world.deploy({"name": "pack", "triggers": [trigger]})
+    shop, orders = team.token("operator"), list(range(items))
+
+    first = shop("POST /hooks/bulk", orders, 201 if items else 200, headers=KEY)
+    again = shop("POST /hooks/bulk", orders, 200, headers=KEY)
+
+    assert first == again
+    assert [run["parameters"]["order"] for run in again["flow_runs"]] == orders[:shown]
+    assert len(world.runs()) == items
+
+
+def test_a_repeat_whose_run_is_corrupt_says_so(world, team):
+    shop = team.token("operator")
+    id = shop("POST /hooks/shop", {}, 201, headers=KEY)["flow_runs"][0]["id"]
+    world.store.commit([Put(layout.run_key(id), ANY, "{")], "spoilt")
+
+    assert "store check" in shop("POST /hooks/shop", {}, 503, headers=KEY)["detail"]
 
 
 def test_without_a_key_each_request_is_an_event(world, team):
