@@ -17,6 +17,7 @@ from dispatcher.store.protocol import Conflict, Store, Write
 from dispatcher.store.repositories.run_search import PAGE, Entry, Position, RunFilter
 from dispatcher.store.repositories.runs import Change, Describe
 from dispatcher.store.repositories.waiting import Skip
+from dispatcher.store.repositories.watches import WatchAsRead
 from dispatcher.store.schema.encoding import Corrupt
 from dispatcher.store.schema.layout import FORMAT
 from dispatcher.store.schema.versions import FORMAT_1_VERSION

@@ -104,6 +104,23 @@ def test_a_deploy_that_stops_part_way_leaves_no_deployment_without_its_queue(wor
     assert queues() == {"second"}
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "arguments"),
+    [("pause", "resume", []), ("resume", "pause", []), ("resume", "set_concurrency_limit", [1])],
+)
+def test_a_change_in_the_middle_of_another_leaves_the_watch_right(world, first, second, arguments):
+    world.deploy({"name": "job", "expect": {"every": "1h"}, "paused": first == "resume"})
+    world.advance(days=1)
+    lagging, began = Lagging(world, layout.watch_key("job").partition), world.clock.now()
+    getattr(world.client.deployments, first)("job")
+    late = Client.using(Runtime(lagging, clock=world.clock, random=Random(1000)))
+
+    getattr(late.deployments, second)("job", *arguments)
+
+    watch = world.runtime().db.watches.get(["job"]).get("job")
+    assert watch is None if second == "pause" else watch.began >= began
+
+
 @pytest.mark.parametrize("late", [layout.timetable_key("job"), layout.watch_key("job")])
 def test_a_check_in_the_middle_of_a_deploy_finds_nothing(world, late):
     world.deploy()

@@ -14,13 +14,12 @@ from dispatcher.model.config.deployments import Deployment, Rename
 from dispatcher.model.config.pools import Pool
 from dispatcher.model.events import expectations
 from dispatcher.model.events.automations.listeners import Automations
-from dispatcher.model.events.expectations import Watch
 from dispatcher.model.events.notifications import Notification
 from dispatcher.model.events.subscriptions import Triggers
 from dispatcher.model.jobs.api import as_changed_by
 from dispatcher.model.scheduling import timetable
 from dispatcher.model.scheduling.timetable import Timetable
-from dispatcher.store import ConfigSnapshot, Database, Stale, Write, races
+from dispatcher.store import ConfigSnapshot, Database, Stale, WatchAsRead, Write, races
 
 Adjust = Callable[[Timetable, Deployment], Timetable]
 
@@ -96,9 +95,10 @@ def _timetables(db: Database, edits: Sequence[Edit]) -> dict[str, Timetable]:
     return db.timetables.get_all(names)
 
 
-def _watches(db: Database, edits: Sequence[Edit]) -> dict[str, Watch]:
+def _watches(db: Database, edits: Sequence[Edit]) -> dict[str, WatchAsRead]:
     sides = (side for edit in edits for side in edit)
-    return db.watches.get({s.name for s in sides if isinstance(s, Deployment) and s.expect})
+    names = {side.name for side in sides if isinstance(side, Deployment) and side.expect}
+    return db.watches.get_to_change(names)
 
 
 def _writes(
@@ -106,7 +106,7 @@ def _writes(
     config: ConfigSnapshot,
     edit: Edit,
     tables: dict[str, Timetable],
-    watches: dict[str, Watch],
+    watches: dict[str, WatchAsRead],
     adjust: Adjust,
 ) -> list[Write]:
     # The fence guards these, so they need no version check. That also repairs a corrupt record.
@@ -126,7 +126,9 @@ def _writes(
             writes.append(db.timetables.put(table, synced))
         elif subject.schedules or (was and was.schedules):
             writes.append(db.unchanged(table))  # DynamoDB may show a deployment before its table.
-        writes += _watch_writes(db, watches.get(subject.name), was, subject if new else None)
+        if read := watches.get(subject.name):
+            watch = expectations.sync(read.watch, was, subject if new else None, db.clock.now())
+            writes.append(db.watches.change(read, watch))
         writes += _rename_writes(db, config, subject) if new else []
         writes += _automation_writes(db, config, subject if new else subject.but(automations=()))
         if new and subject.triggers:
@@ -135,15 +137,6 @@ def _writes(
         elif subject.name in config.subscriptions.triggers:
             writes.append(db.delete(Triggers(deployment=subject.name, triggers=()), blind=True))
     return writes + audit.of_edit(db, Edit(old, new))
-
-
-def _watch_writes(
-    db: Database, watch: Watch | None, was: Deployment | None, new: Deployment | None
-) -> list[Write]:
-    synced = expectations.sync(watch, was, new, db.clock.now())
-    if synced is None:
-        return [db.delete(watch, blind=True)] if watch else []
-    return [] if synced is watch else [db.put(synced, blind=watch is None)]
 
 
 def _rename_writes(db: Database, config: ConfigSnapshot, deployment: Deployment) -> list[Write]:

@@ -2,12 +2,19 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
+from typing import NamedTuple
 
 from dispatcher.model.events.expectations import Watch
-from dispatcher.store.protocol import Index, Range
-from dispatcher.store.record_store import Repository
+from dispatcher.store.protocol import Check, Delete, Index, Range, Write
+from dispatcher.store.record_store import Repository, readable
 from dispatcher.store.schema import layout
 from dispatcher.store.schema.indexes import WatchEntry
+
+
+class WatchAsRead(NamedTuple):
+    watch: Watch | None
+    """None if it is missing or corrupt."""
+    unchanged: Check
 
 
 class WatchRepository(Repository):
@@ -20,6 +27,22 @@ class WatchRepository(Repository):
     def get_or(self, fresh: Sequence[Watch]) -> list[Watch]:
         """A fresh one stands in for one that is missing, and will overwrite a corrupt one."""
         return self._records.get_all_or(fresh)
+
+    def get_to_change(self, deployments: Iterable[str]) -> dict[str, WatchAsRead]:
+        keys = {layout.watch_key(name): name for name in deployments}
+        items = self._records.store.get(list(keys)) if keys else {}
+        found = {watch.deployment: watch for watch in readable(Watch, items.values())}
+        return {
+            name: WatchAsRead(found.get(name), Check.as_read(key, items.get(key)))
+            for key, name in keys.items()
+        }
+
+    def change(self, old: WatchAsRead, new: Watch | None) -> Write:
+        """A check if nothing changes, since DynamoDB may show a deployment before its watch."""
+        if new is old.watch:
+            return old.unchanged
+        key, version = old.unchanged.key, old.unchanged.expected
+        return self._records.put(new.but(revision=version)) if new else Delete(key, version)
 
     def missed_or_due(self, now: datetime) -> Iterator[WatchEntry]:
         """In one request, however many others there are. An entry may be out of date."""
