@@ -60,6 +60,8 @@ class Simulation:
         self.steps, self.broken, self.processes = 0, None, []
         self._rates, self._pace, self._troubled_until = {}, self.profile.pace, 0
         self.faulty, self.asleep_until = False, 0
+        self._rests_until = 0
+        """The end of the waits that `rest` adds, without those that the product asks for."""
         self.vault = Vault(None, Path("unused"), Clock())
         self.database, self.promises = Database(self), Promises(self)
         self.service_types = RealServices(self.random) if self.focus.real_adapters else SERVICES
@@ -156,6 +158,7 @@ class Simulation:
         """Everyone comes back on the same beats, so that they meet."""
         now, pace = self.scheduler.now, self._pace * beats
         beat = ceil(max(now + at_least + 1e-3, self.asleep_until) / pace) * pace
+        self._rests_until = max(self._rests_until, beat - at_least)
         return beat - now + self.random.random() ** 2 * 20 * self.profile.latency
 
     # The story
@@ -215,12 +218,12 @@ class Simulation:
 
     def _settle(self):
         scheduler, promises = self.scheduler, self.promises
-        calm_from = scheduler.now
+        calm_from, rested_at = scheduler.now, self._rests_until
         while (waiting := next(promises.unsettled(), None)) or self._is_sending():
             jobs = [job for service in self.services.values() for job in service.jobs.values()]
             ends = [job.ends_at for job in jobs if job.ends_at < inf]
             idle = scheduler.now - max(calm_from, promises.progressed_at)
-            hope = max(scheduler.now - idle, self._troubled_until, *ends)
+            hope = max(scheduler.now - idle, self._troubled_until, rested_at, *ends)
             self.require(scheduler.now < hope + STUCK_AFTER, f"It does not settle: {waiting}")
             self._pace = 40 if idle < MINUTE else 200 if idle < 10 * MINUTE else 10 * MINUTE
             scheduler.sleep(self._pace)

@@ -97,6 +97,10 @@ class Database:
         """Whether the item exists, and readers do not see that yet."""
         return key in self._still_unshown() and self._unshown[key][1] is None
 
+    def all_shown_at(self):
+        """When readers will see all that has been decided so far."""
+        return max([self.sim.scheduler.now, *(until for until, _ in self._unshown.values())])
+
     def _still_unshown(self):
         if self._unshown:
             now = self.sim.scheduler.now

@@ -92,5 +92,6 @@ class Owners:
         return {p: value for p, value in self.sure[subject].items() if p != deploy.project}
 
     def _end(self, subject, projects):
-        until = self._possible_until[subject]
-        until |= {p: min(until[p], self.sim.scheduler.now) for p in projects if p in until}
+        """A transaction is not answered until it shows, so others may act as before until then."""
+        until, shown_at = self._possible_until[subject], self.sim.database.all_shown_at()
+        until |= {p: min(until[p], shown_at) for p in projects if p in until}
